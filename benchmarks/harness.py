@@ -1,0 +1,67 @@
+"""Times whole processes. Contestants take turns, so that a slow minute falls on all of them."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+FACTORY = [sys.executable, "-m", "stifel_factory"]
+
+
+class Case(NamedTuple):
+    command: Sequence[object]
+    writes: Path | None = None
+    """Emptied before each run, and measured after it."""
+
+
+class Timing(NamedTuple):
+    seconds: float
+    peak_megabytes: float
+    """Of the largest single process."""
+    output_megabytes: float
+
+
+def run_once(case: Case) -> Timing:
+    if case.writes:
+        shutil.rmtree(case.writes, ignore_errors=True)
+    os.sync()  # a peer's unflushed files must not slow the next contestant
+    began, peak = time.perf_counter(), 0
+    process = subprocess.Popen(
+        [str(word) for word in case.command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    while True:
+        try:
+            output, _ = process.communicate(timeout=0.25)
+            break
+        except subprocess.TimeoutExpired:
+            with suppress(psutil.Error):
+                parent = psutil.Process(process.pid)
+                peak = max(peak, *(p.memory_info().rss for p in [parent, *parent.children()]))
+    seconds = time.perf_counter() - began
+    if process.returncode:
+        raise SystemExit(f"{case.command} failed:\n{output.decode()}")
+    files = case.writes.rglob("*.parquet") if case.writes else ()
+    return Timing(seconds, peak / 1e6, sum(file.stat().st_size for file in files) / 1e6)
+
+
+def race(cases: dict[str, Case], repeats: int) -> dict[str, Timing]:
+    """Print and return each case's median time and highest memory."""
+    rounds = [{name: run_once(case) for name, case in cases.items()} for _ in range(repeats)]
+    timings = {}
+    print("| case | median s | least to most | peak MB | files MB |\n|---|---|---|---|---|")
+    for name in cases:
+        seconds, peaks, sizes = zip(*(results[name] for results in rounds), strict=True)
+        timings[name] = Timing(statistics.median(seconds), max(peaks), max(sizes))
+        print(
+            f"| {name} | {timings[name].seconds:.2f} | {min(seconds):.2f} to {max(seconds):.2f} "
+            f"| {max(peaks):.0f} | {max(sizes):.0f} |"
+        )
+    return timings

@@ -1,0 +1,46 @@
+"""Exact, reproducible arithmetic datasets, and the models that are tested on them.
+
+`__all__` is the public interface. Names load on first use, which keeps `factory --help` quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stifel_factory.core.errors import DataError, FactoryError, UsageError
+    from stifel_factory.generators.stifel import triples
+    from stifel_factory.jobs.build import build
+    from stifel_factory.jobs.verify import verify
+    from stifel_factory.shards.signature import keygen
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DataError",
+    "FactoryError",
+    "UsageError",
+    "build",
+    "keygen",
+    "triples",
+    "verify",
+]
+
+_HOMES = {
+    "DataError": "core.errors",
+    "FactoryError": "core.errors",
+    "UsageError": "core.errors",
+    "build": "jobs.build",
+    "keygen": "shards.signature",
+    "triples": "generators.stifel",
+    "verify": "jobs.verify",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

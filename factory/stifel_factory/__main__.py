@@ -1,0 +1,4 @@
+from stifel_factory.cli.main import main
+
+if __name__ == "__main__":
+    main()

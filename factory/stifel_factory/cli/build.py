@@ -1,0 +1,37 @@
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from stifel_factory.cli import common
+
+
+@click.command("build")
+@click.argument("generator", default="stifel")
+@click.option(
+    "--range",
+    metavar="RANGE",
+    help="START:STOP (STOP excluded) or START:+COUNT, such as 1:+10M or 1e50:+100k.",
+)
+@click.option("--out", metavar="DIR", help="Default: shards/GENERATOR.")
+@click.option("--seed", type=int, default=0, metavar="N", help="For random rows. Default: 0.")
+@common.set_option("An option of the generator; `factory list` shows them.")
+@common.placement_options
+@click.option("--virtual", is_flag=True, help="Store digests only; readers regenerate the rows.")
+@common.key_option
+@common.plugin_option
+@common.json_option
+def command(values: dict[str, str], as_json: bool, **arguments: Any) -> None:
+    """Build a dataset, or resume or widen one.
+
+    GENERATOR is stifel by default; `factory list` shows the others.
+    """
+    from stifel_factory.jobs.build import build
+
+    result = build(options=values, **arguments)
+    rows, built = common.count(result.rows, "row"), common.count(result.built, "shard")
+    lines = [
+        f"{rows} in {result.path}: {built} built, {result.reused:,} reused, {result.seconds:.1f} s",
+        f"digest {result.digest}",
+    ]
+    common.report(as_json, asdict(result), lines)

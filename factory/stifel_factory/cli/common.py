@@ -1,0 +1,85 @@
+"""Options and output that the commands share."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from stifel_factory.core.errors import UsageError
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _load_plugins(context: click.Context, option: click.Parameter, modules: Sequence[str]) -> None:
+    for module in modules:
+        from stifel_factory.generators.registry import import_user_module
+
+        import_user_module(module)
+
+
+def _parse_pairs(
+    context: click.Context, option: click.Parameter, pairs: Sequence[str]
+) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        if not (name and equals):
+            raise UsageError(f"--set takes KEY=VALUE, not {pair!r}.")
+        if values.setdefault(name, value) != value:
+            raise UsageError(f"--set gives {name} twice; join a list with commas.")
+    return values
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+plugin_option = click.option(
+    "--plugin",
+    metavar="MODULE",
+    multiple=True,
+    expose_value=False,
+    callback=_load_plugins,
+    help="Import a module that registers a generator.",
+)
+key_option = click.option("--key", metavar="FILE", help="Sign the dataset with this private key.")
+
+
+def set_option(help: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--set", "values", metavar="KEY=VALUE", multiple=True, callback=_parse_pairs, help=help
+    )
+
+
+def placement_options(command: Command) -> Command:
+    workers = click.option(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="Local processes; 1 runs without Dask. Default: one a core, or 1 for a small job.",
+    )
+    scheduler = click.option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Use a running Dask scheduler. Its workers must see the folder at the same path.",
+    )
+    return workers(scheduler(command))
+
+
+def report(as_json: bool, result: Mapping[str, Any], lines: Iterable[str]) -> None:
+    click.echo(json.dumps(result, default=str) if as_json else "\n".join(lines))
+
+
+def table(rows: Sequence[Sequence[object]], numeric: bool = False) -> list[str]:
+    """Aligned columns; with `numeric`, all but the first are set to the right."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            cell.rjust(width) if numeric and position else cell.ljust(width)
+            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    ]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

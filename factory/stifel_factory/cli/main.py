@@ -1,0 +1,53 @@
+"""The `factory` command: exit statuses, and errors as a line or two instead of a traceback."""
+
+import json
+import logging
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from stifel_factory import __version__
+from stifel_factory.cli import build, inspect, keygen, listing, verify
+from stifel_factory.core.errors import FactoryError
+
+_INTERRUPTED = 130
+
+
+@click.group(
+    commands=[module.command for module in (build, verify, keygen, listing, inspect)],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="stifel-factory")
+def factory() -> None:
+    """Build exact arithmetic datasets, verify them, and train and test models on them."""
+
+
+def main() -> NoReturn:
+    notes = logging.getLogger("stifel_factory")
+    notes.addHandler(logging.StreamHandler())
+    notes.setLevel(logging.INFO)
+    notes.propagate = False
+    # A batch system's SIGTERM gets the same orderly stop as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(factory.main(prog_name="factory", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        _fail(f"{error.format_message()} See --help.", error.exit_code)
+    except FactoryError as error:
+        _fail(str(error), error.exit_status)
+    except (click.Abort, KeyboardInterrupt):
+        _fail("Interrupted. Run the same command again to go on.", _INTERRUPTED)
+    except OSError as error:
+        _fail(f"{error.strerror}: {error.filename}" if error.filename else str(error), 1)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(message if status == _INTERRUPTED else f"Error: {message}", err=True)
+    if "--json" in sys.argv:
+        click.echo(json.dumps({"ok": False, "error": message}))
+    sys.exit(status)

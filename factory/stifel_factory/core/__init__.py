@@ -1,0 +1,1 @@
+"""Recipes, ranges, keyed randomness, digit arithmetic and errors. Imports no other layer."""

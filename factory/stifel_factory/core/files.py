@@ -1,0 +1,88 @@
+"""Writes that survive a crash: a file is either whole and on the disk, or not there."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from stifel_factory.core.errors import DataError, UsageError
+
+PathLike = str | os.PathLike[str]
+
+LOCK = ".lock"
+
+
+def local_path(given: PathLike) -> Path:
+    if "://" in str(given):
+        raise UsageError(f"{given} is not a local path; give a folder on a mounted file system.")
+    return Path(given).expanduser()
+
+
+def write_synced(path: Path, content: bytes | memoryview) -> None:
+    """Write a new file through to the disk, or leave none."""
+    try:
+        with path.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+    except FileExistsError:
+        raise
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the renames into `folder` durable."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def replace_atomically(path: Path, content: bytes, staging: Path) -> None:
+    """Put `content` at `path` by way of the folder `staging`, on the same file system."""
+    staged = staging / f"{uuid.uuid4().hex}.tmp"
+    write_synced(staged, content)
+    staged.replace(path)
+    sync_folder(path.parent)
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Create `folder` and hold its lock, which the system frees when the process dies."""
+    created = not folder.exists()
+    lock = FileLock(folder / LOCK, timeout=0)
+    with explain_os_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise DataError(
+                f"Another process is writing to {folder}. Wait for it, or choose another folder."
+            ) from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                if created and os.listdir(folder) == [LOCK]:  # refused before any work
+                    (folder / LOCK).unlink()
+                    folder.rmdir()
+            lock.release()
+
+
+@contextmanager
+def explain_os_errors(target: object) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise DataError(
+            f"Cannot write to {target}: {error.strerror or error}. "
+            "Mend that or choose another place, then run the same command again."
+        ) from error

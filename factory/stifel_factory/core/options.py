@@ -1,0 +1,65 @@
+"""Validation of what `--set` stores: a recipe's options and a model's settings."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from stifel_factory.core.errors import UsageError, shorten, unknown
+
+
+class Options(BaseModel):
+    """Fields are options; the string under a field is its help."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False
+    )
+
+
+class OptionHelp(NamedTuple):
+    name: str
+    default: Any
+    help: str
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+def parse_options(kind: type[OptionsT], values: Mapping[str, object], owner: str) -> OptionsT:
+    """Build `kind` from text or typed values, or say in one line what is wrong with them."""
+    for name in values:
+        if name not in kind.model_fields:
+            raise unknown(f"{owner} option", name, kind.model_fields)
+    try:
+        return kind.model_validate(dict(values))
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].removeprefix("Value error, ")
+        if not first["loc"]:
+            raise UsageError(f"Bad {owner} options: {cause}.") from None
+        name = str(first["loc"][0])
+        if name not in values:
+            raise UsageError(f"{owner} needs the option {name}; use --set {name}=VALUE.") from None
+        annotation = kind.model_fields[name].annotation
+        if get_origin(annotation) is Literal:
+            raise unknown(name, str(values[name]), map(str, get_args(annotation))) from None
+        raise UsageError(f"Bad {owner} option {name}={shorten(values[name])}: {cause}.") from None
+
+
+def describe_options(kind: type[Options]) -> list[OptionHelp]:
+    return [
+        OptionHelp(
+            name,
+            None if field.is_required() else field.get_default(call_default_factory=True),
+            " ".join((field.description or "").split()),
+        )
+        for name, field in kind.model_fields.items()
+    ]
+
+
+def first_fault(error: ValidationError) -> str:
+    """One line on why a stored JSON document was not accepted."""
+    first = error.errors()[0]
+    place = ".".join(map(str, first["loc"]))
+    cause = first["msg"].removeprefix("Value error, ")
+    return shorten(f"{place}: {cause}" if place else cause, 200)

@@ -1,0 +1,54 @@
+"""Notes and progress on standard error. Silent unless the package's logger is at INFO."""
+
+import logging
+import sys
+import time
+from types import TracebackType
+from typing import Self
+
+from tqdm import tqdm
+
+log = logging.getLogger("stifel_factory")
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Progress:
+    """Rate and time left: a bar on a terminal, sparse lines anywhere else."""
+
+    def __init__(self, label: str, total: int, unit: str = "rows", done: int = 0) -> None:
+        self._label, self._total, self._unit = label, total, unit
+        self._initial = self._done = done
+        self._started = self._last_line = time.monotonic()
+        self._bar = None
+        if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
+            self._bar = tqdm(
+                desc=label, total=total, initial=done, unit=f" {unit}", unit_scale=True, leave=False
+            )
+
+    def advance(self, amount: int, note: str = "") -> None:
+        self._done += amount
+        if self._bar is not None:
+            self._bar.set_postfix_str(note, refresh=False)
+            self._bar.update(amount)
+        elif (now := time.monotonic()) - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            rate = max(self._done - self._initial, 1) / (now - self._started)
+            left = tqdm.format_interval((self._total - self._done) / rate)
+            log.info(
+                f"{self._label}: {self._done:,} of {self._total:,} {self._unit}, "
+                f"{rate:,.0f} a second, {left} left{', ' if note else ''}{note}"
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def format_bytes(size: float) -> str:
+    return str(tqdm.format_sizeof(size, "B"))

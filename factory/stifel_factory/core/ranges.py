@@ -1,0 +1,123 @@
+"""Ranges of row indices, read exactly and cut into shards."""
+
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+
+from stifel_factory.core.errors import UsageError, shorten
+from stifel_factory.core.progress import log
+
+SHARD_ROWS = 100_000
+
+# Python converts int and str up to 4,300 digits, and a triple has twice the digits of its n.
+MAX_INDEX_DIGITS = 1_024
+MAX_NUMBER_DIGITS = 4_000
+
+_SUFFIX_POWERS = {"": 0, "k": 3, "m": 6, "b": 9, "g": 9, "t": 12}
+_DIGITS = r"[0-9]+(?:_[0-9]+)*"
+_POWER = re.compile(rf"({_DIGITS})(?:\^|\*\*)({_DIGITS})")
+_DECIMAL = re.compile(rf"({_DIGITS}(?:\.[0-9]+)?)(?:e([+-]?[0-9]+)|([kmbgt]))?")
+
+
+@dataclass(frozen=True)
+class RowRange:
+    """The indices start, start + 1, ..., stop - 1. Unlike `range`, of any length."""
+
+    start: int
+    stop: int
+
+    def __str__(self) -> str:
+        return f"{self.start}:{self.stop}"
+
+    @property
+    def brief(self) -> str:
+        return f"{shorten(self.start, 30)}:{shorten(self.stop, 30)}"
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def shard_count(self) -> int:
+        return -(-self.rows // SHARD_ROWS)
+
+    def shard(self, ordinal: int) -> "RowRange":
+        start = self.start + ordinal * SHARD_ROWS
+        return RowRange(start, min(start + SHARD_ROWS, self.stop))
+
+
+RangeLike = str | range | tuple[int, int] | RowRange
+
+
+def parse_number(text: str) -> int:
+    """A whole number written as 1000, 1_000, 1e3, 2.5e9, 10^50, 100k, 5M or 10B."""
+    spelled = text.strip().lower()
+    too_large = UsageError(
+        f"{shorten(text)} is too large: the limit is {MAX_INDEX_DIGITS:,} digits."
+    )
+    if len(spelled) > 2 * MAX_INDEX_DIGITS:
+        raise too_large
+    if spelled.startswith("-"):
+        raise UsageError(f"{shorten(text)} is negative; give a whole number of 0 or more.")
+    # Exponents are bounded before they are applied: 1e999999999 would take hours to expand.
+    if match := _POWER.fullmatch(spelled):
+        base, exponent = int(match[1]), int(match[2])
+        if (base.bit_length() - 1) * exponent > 4 * MAX_INDEX_DIGITS:
+            raise too_large
+        value = Fraction(base**exponent)
+    elif match := _DECIMAL.fullmatch(spelled):
+        exponent = int(match[2]) if match[2] else _SUFFIX_POWERS[match[3] or ""]
+        if exponent > 3 * MAX_INDEX_DIGITS:
+            raise too_large
+        value = Fraction(match[1]) * Fraction(10) ** max(exponent, -3 * MAX_INDEX_DIGITS)
+    else:
+        raise UsageError(
+            f"Cannot read {shorten(text)!r} as a number; write it like 1000, 1e50, 10^50 or 5M."
+        )
+    if value.denominator != 1:
+        raise UsageError(f"{shorten(text)} is fractional; give a whole number.")
+    if value >= 10**MAX_INDEX_DIGITS:
+        raise too_large
+    return int(value)
+
+
+def parse_range(given: RangeLike, *, lowest: int = 1) -> RowRange:
+    """Read START:STOP or START:+COUNT. A START of 0 is lifted to `lowest`."""
+    counted = False
+    if isinstance(given, str):
+        first, colon, second = (part.strip() for part in given.partition(":"))
+        if not (first and colon and second):
+            raise UsageError(
+                f"Cannot read the range {shorten(given)!r}; "
+                "write START:STOP or START:+COUNT, such as 1:+10M."
+            )
+        counted = second.startswith("+")
+        start = parse_number(first)
+        stop = parse_number(second.removeprefix("+")) + (start if counted else 0)
+    else:
+        start, stop = _bounds(given)
+    if max(abs(start), abs(stop)) >= 10**MAX_INDEX_DIGITS:
+        raise UsageError(f"The range is too large: the limit is {MAX_INDEX_DIGITS:,} digits.")
+    written = RowRange(start, stop).brief
+    if start < 0:
+        raise UsageError(f"The range {written} is negative; indices begin at {lowest}.")
+    if stop < start:
+        raise UsageError(f"The range {written} is reversed. For a count, write START:+COUNT.")
+    if start < lowest:
+        start, stop = lowest, stop + (lowest - start if counted else 0)
+        log.info("Indices begin at %d, so this range starts at %d.", lowest, lowest)
+    if stop <= start:
+        raise UsageError(f"The range {written} is empty; STOP is excluded.")
+    return RowRange(start, stop)
+
+
+def _bounds(given: range | tuple[int, int] | RowRange) -> tuple[int, int]:
+    match given:
+        case RowRange() | range(step=1):
+            return given.start, given.stop
+        case tuple((int() as start, int() as stop)):
+            return start, stop
+    raise UsageError(
+        "A range is text such as '1:+10M', a pair of ints, or a range with step 1; "
+        "floats are not exact."
+    )

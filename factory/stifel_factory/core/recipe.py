@@ -1,0 +1,52 @@
+"""The recipe: everything, apart from its index, that a row depends on."""
+
+import json
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from stifel_factory.core.errors import shorten
+
+
+class Document(BaseModel):
+    """Stored JSON. Strict, so that no edit to it can go unnoticed."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class Recipe(Document):
+    """Canonical form: options at their default are left out, and so is an unused seed."""
+
+    generator: str
+    version: int
+    task: str
+    options: dict[str, Any]
+    seed: int | None = None
+
+    def __str__(self) -> str:
+        parts = [f"{name}={shorten(value)}" for name, value in self.options.items()]
+        seed = [] if self.seed is None else [f"seed {self.seed}"]
+        return ", ".join([f"{self.generator} version {self.version}", *parts, *seed])
+
+    def difference(self, asked: "Recipe") -> str:
+        """How this stored recipe differs from the one asked for, in words."""
+        if self.generator != asked.generator:
+            return f"generator is {self.generator}, not {asked.generator}"
+        stored, wanted = (
+            {"version": r.version, "task": r.task, "seed": r.seed, **r.options}
+            for r in (self, asked)
+        )
+        return "; ".join(
+            f"{name} is {shorten(stored.get(name, 'the default'))}, "
+            f"not {shorten(wanted.get(name, 'the default'))}"
+            for name in {**stored, **wanted}
+            if stored.get(name) != wanted.get(name)
+        )
+
+
+def canonical_json(value: object) -> bytes:
+    """The one spelling of a JSON value that digests are taken over."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()

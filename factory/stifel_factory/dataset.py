@@ -1,0 +1,122 @@
+"""Shard i of a dataset: read or regenerated, and always checked before its rows are used."""
+
+import hashlib
+from functools import cached_property
+
+import pyarrow as pa
+
+from stifel_factory.core.errors import DataError, UsageError
+from stifel_factory.core.files import LOCK, PathLike
+from stifel_factory.generators.base import Generator
+from stifel_factory.generators.registry import generator_for
+from stifel_factory.shards import parquet
+from stifel_factory.shards.digest import content_digest
+from stifel_factory.shards.folder import Folder
+from stifel_factory.shards.manifest import Entry, Manifest, Target, shard_name
+from stifel_factory.shards.signature import signature_fault
+
+
+class ShardError(DataError):
+    """A shard is not what the manifest says. `kind` is the problem that `verify` reports."""
+
+    def __init__(self, folder: str, ordinal: int, kind: str, detail: str) -> None:
+        super().__init__(folder, ordinal, kind, detail)  # these arguments, so that it pickles
+        self.folder, self.ordinal, self.kind, self.detail = folder, ordinal, kind, detail
+
+    def __str__(self) -> str:
+        return (
+            f"Shard {shard_name(self.ordinal)} of {self.folder} is {self.kind}: {self.detail}. "
+            f"Run `factory verify {self.folder} --repair`."
+        )
+
+
+class ShardReader:
+    """Holds no list of shards, so it is small enough to travel with every task."""
+
+    def __init__(self, folder: Folder, target: Target) -> None:
+        self.folder = folder
+        self.target = Target.of(target.recipe, target.range, target.storage)
+
+    @cached_property
+    def generator(self) -> Generator:
+        return generator_for(self.target.recipe)
+
+    def load(self, ordinal: int, entry: Entry) -> pa.Table:
+        stored = self.target.storage == "stored"
+        return self.read(ordinal, entry) if stored else self.regenerate(ordinal, entry)
+
+    def regenerate(self, ordinal: int, entry: Entry) -> pa.Table:
+        table = self.generator.table(self.target.range.shard(ordinal))
+        if content_digest(table) != entry.digest:
+            raise self.error(ordinal, "wrong", "the recipe's rows do not have the recorded digest")
+        return table
+
+    def read(self, ordinal: int, entry: Entry) -> pa.Table:
+        try:
+            content = self.folder.shard_path(ordinal).read_bytes()
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            raise self.error(ordinal, "missing", "there is no such file") from None
+        except OSError as error:
+            raise self.error(ordinal, "unreadable", str(error.strerror)) from None
+        if len(content) != entry.size or hashlib.sha256(content).hexdigest() != entry.sha256:
+            raise self._diagnose(ordinal, entry, content)
+        return self._decode(ordinal, entry, content)
+
+    def _decode(self, ordinal: int, entry: Entry, content: bytes) -> pa.Table:
+        try:
+            table = parquet.decode(content)
+            digest = content_digest(table)
+        except parquet.UNREADABLE:
+            raise self.error(ordinal, "altered", "it is not a readable shard") from None
+        rows = self.target.range.shard(ordinal)
+        footer = parquet.Footer.of(self.target.recipe, rows, entry.digest)
+        if digest != entry.digest or table.num_rows != rows.rows:
+            raise self._diagnose(ordinal, entry, content)
+        if parquet.read_footer(content) != footer:
+            raise self._diagnose(ordinal, entry, content)
+        return table
+
+    def _diagnose(self, ordinal: int, entry: Entry, content: bytes) -> ShardError:
+        footer = parquet.read_footer(content)
+        if footer and footer.recipe != self.target.recipe:
+            difference = footer.recipe.difference(self.target.recipe)
+            return self.error(ordinal, "misplaced", f"its {difference}")
+        if footer and footer.range != self.target.range.shard(ordinal):
+            return self.error(ordinal, "misplaced", f"it holds the rows {footer.range.brief}")
+        if footer is None and len(content) < (entry.size or 0):
+            return self.error(ordinal, "truncated", f"{len(content):,} of {entry.size:,} bytes")
+        return self.error(ordinal, "altered", "it does not match its recorded hashes")
+
+    def error(self, ordinal: int, kind: str, detail: str) -> ShardError:
+        return ShardError(str(self.folder), ordinal, kind, detail)
+
+
+def require_dataset(folder: Folder) -> None:
+    """Tell a mistyped path from a dataset in trouble."""
+    marks = (folder.manifest_path, folder.work, folder.data, folder.path / LOCK)
+    if not any(mark.exists() for mark in marks):
+        raise UsageError(f"There is no dataset at {folder}. Make one with `factory build`.")
+
+
+def incomplete_reason(folder: Folder) -> str | None:
+    """Why the folder holds no finished dataset, with the next step."""
+    if target := folder.target():
+        return (
+            f"the build of {target.range.brief} has not finished. "
+            "If it is not running, run the same command again"
+        )
+    if not folder.manifest_path.exists():
+        return "it has no manifest. Run the `factory build --range` that made it"
+    return None
+
+
+def finished_manifest(path: PathLike) -> tuple[Folder, Manifest]:
+    folder = Folder(path)
+    require_dataset(folder)
+    reason = incomplete_reason(folder)
+    manifest = None if reason else folder.manifest()
+    if manifest is None:
+        raise DataError(f"{folder} is incomplete: {reason}.")
+    if fault := signature_fault(manifest):
+        raise DataError(f"{folder} cannot be trusted: {fault}. Restore its manifest.")
+    return folder, manifest

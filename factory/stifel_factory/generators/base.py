@@ -1,0 +1,112 @@
+"""The generator contract: row i depends on the recipe and on i, and on nothing else."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self, TypeAlias
+
+import pyarrow as pa
+from pydantic import PrivateAttr
+
+from stifel_factory.core.errors import DataError, UsageError, shorten
+from stifel_factory.core.options import Options, parse_options
+from stifel_factory.core.ranges import RowRange
+from stifel_factory.core.recipe import Recipe
+from stifel_factory.tasks import TASKS
+from stifel_factory.tasks.base import Row
+
+Columns: TypeAlias = pa.Table | Mapping[str, Sequence[Any] | pa.Array]
+
+_CHECK_BATCH_ROWS = 4096
+
+
+class Generator(Options):
+    """Subclass it, declare the options as fields, write `rows`, and `register` the class."""
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """A released version never changes its rows."""
+    task: ClassVar[str] = "custom"
+    seeded: ClassVar[bool] = True
+    """Whether the rows depend on `seed`."""
+    regenerable: ClassVar[bool] = True
+    """Whether the recipe is enough to make the rows again."""
+
+    _seed: int = PrivateAttr(0)
+
+    def rows(self, start: int, stop: int) -> Columns:
+        """The rows start .. stop - 1, by column. A column holds strings or booleans."""
+        raise NotImplementedError(f"{type(self).__name__} must define rows(start, stop)")
+
+    def check(self, index: int, row: Row) -> bool:
+        """Whether `row` is right at `index`. Keep it plain, and independent of `rows`."""
+        return TASKS[self.task].check(row)
+
+    def default_range(self) -> RowRange | None:
+        """The whole of a finite corpus."""
+        return None
+
+    def validate_range(self, rows: RowRange) -> None:
+        """Raise UsageError for a range that this generator cannot fill."""
+
+    @property
+    def seed(self) -> int:
+        return self._seed
+
+    @classmethod
+    def configure(cls, options: Mapping[str, object], seed: int = 0) -> Self:
+        if type(seed) is not int or not 0 <= seed < 2**64:
+            raise UsageError("The seed must be a whole number from 0 to 2^64 - 1.")
+        generator = parse_options(cls, options, cls.name)
+        generator._seed = seed if cls.seeded else 0
+        return generator
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(
+            generator=self.name,
+            version=self.version,
+            task=self.task,
+            options=self.model_dump(mode="json", exclude_defaults=True),
+            seed=self.seed if self.seeded else None,
+        )
+
+    def table(self, rows: RowRange) -> pa.Table:
+        """What `rows` returns, held to the shard format."""
+        made = self.rows(rows.start, rows.stop)
+        table = made if isinstance(made, pa.Table) else pa.table(dict(made))
+        if fault := self._format_fault(table, rows):
+            raise DataError(f"The generator {self.name} {fault}.")
+        fields = [
+            pa.field(field.name, field.type if field.type == pa.bool_() else pa.string(), False)
+            for field in table.schema
+        ]
+        columns = [
+            column if column.type == field.type else column.cast(field.type)
+            for column, field in zip(table.columns, fields, strict=True)
+        ]
+        return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+    def first_wrong_row(self, start: int, table: pa.Table) -> str | None:
+        """Put each row through `check`; describe the first that fails."""
+        for offset in range(0, table.num_rows, _CHECK_BATCH_ROWS):
+            batch = table.slice(offset, _CHECK_BATCH_ROWS)
+            for index, row in enumerate(batch.to_pylist(), start + offset):
+                try:
+                    right = self.check(index, row)
+                except (ValueError, KeyError, TypeError, ArithmeticError, UsageError):
+                    right = False  # a forged row need not even parse
+                if not right:
+                    return f"row {shorten(index)} is wrong: {shorten(row, 200)}"
+        return None
+
+    def _format_fault(self, table: pa.Table, rows: RowRange) -> str | None:
+        if table.num_rows != rows.rows:
+            return f"returned {table.num_rows:,} rows for {rows.brief}, which has {rows.rows:,}"
+        if missing := [c for c in TASKS[self.task].columns if c not in table.column_names]:
+            return f"lacks the column {missing[0]}, which the task {self.task} needs"
+        allowed = (pa.string(), pa.large_string(), pa.string_view(), pa.bool_())
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if column.null_count:
+                return f"left nulls in the column {name}"
+            if column.type not in allowed:
+                return f"made the column {name} {column.type}; write numbers as decimal strings"
+        return None

@@ -1,0 +1,1 @@
+"""Build, verify, import and export: plain functions per shard, run in process or on Dask."""

@@ -1,0 +1,203 @@
+"""`build`: make the shards of a recipe over a range, and finish with the manifest."""
+
+import shutil
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from stifel_factory.core.errors import DataError, UsageError
+from stifel_factory.core.files import PathLike, explain_os_errors, sole_writer
+from stifel_factory.core.progress import Progress, format_bytes, log
+from stifel_factory.core.ranges import SHARD_ROWS, RangeLike, RowRange, parse_range
+from stifel_factory.generators.base import Generator
+from stifel_factory.generators.registry import find_generator
+from stifel_factory.jobs.make import Estimate, ShardMaker, estimate, not_the_recipes_rows
+from stifel_factory.jobs.plan import Plan, make_plan, refuse_foreign_folder
+from stifel_factory.jobs.runner import Failure, Placement, run
+from stifel_factory.shards.digest import content_digest
+from stifel_factory.shards.folder import Folder
+from stifel_factory.shards.manifest import Entry, Manifest, Target, require_buildable
+from stifel_factory.shards.signature import SigningKey
+
+_SECONDS_BETWEEN_RECORDS = 1.0
+_MAX_FAILURES = 100
+_MANIFEST_BYTES_A_SHARD = 400  # with its line in the journal
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    path: Path
+    built: int
+    """Shards made by this call."""
+    reused: int
+    """Shards that were there already."""
+    rows: int
+    digest: str
+    seconds: float
+
+
+def build(
+    generator: str = "stifel",
+    range: RangeLike | None = None,
+    out: PathLike | None = None,
+    *,
+    seed: int = 0,
+    options: Mapping[str, object] | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    virtual: bool = False,
+    key: PathLike | None = None,
+) -> BuildResult:
+    """Build a dataset, or resume or widen the one at `out` (default shards/GENERATOR)."""
+    configured = find_generator(generator).configure(options or {}, seed)
+    if seed and not configured.seeded:
+        log.info("%s draws nothing at random, so the seed is ignored.", generator)
+    rows = configured.default_range() if range is None else parse_range(range)
+    if rows is None:
+        raise UsageError(f"{generator} has no end, so it needs a range, such as --range 1:+1M.")
+    folder = Folder(Path("shards", generator) if out is None else out)
+    return build_into(folder, configured, rows, Placement(workers, scheduler), virtual, key)
+
+
+def build_into(
+    folder: Folder,
+    generator: Generator,
+    rows: RowRange,
+    placement: Placement,
+    virtual: bool = False,
+    key_path: PathLike | None = None,
+) -> BuildResult:
+    began = time.perf_counter()
+    require_buildable(rows)
+    generator.validate_range(rows)
+    key = None if key_path is None else SigningKey(key_path)
+    with explain_os_errors(folder):
+        refuse_foreign_folder(folder)
+    with sole_writer(folder.path):
+        asked = Target.of(generator.recipe, rows, "virtual" if virtual else "stored")
+        plan = make_plan(folder, asked, key)
+        if plan.previous and not plan.order_count and not plan.unfinished:
+            manifest, built = plan.previous, 0
+        else:
+            manifest, built = _carry_out(
+                plan, ShardMaker(generator, folder, plan.target), placement, key
+            )
+    reused, seconds = len(manifest.shards) - built, time.perf_counter() - began
+    return BuildResult(folder.path, built, reused, manifest.range.rows, manifest.digest, seconds)
+
+
+def _carry_out(
+    plan: Plan, maker: ShardMaker, placement: Placement, key: SigningKey | None
+) -> tuple[Manifest, int]:
+    folder, target = maker.folder, plan.target
+    cost = estimate(maker.generator, target.range, target.storage == "stored")
+    _require_space(folder, plan, cost)
+    if plan.previous and plan.previous.range != target.range:
+        _require_same_generator(maker, plan.previous)
+    folder.open_work()
+    try:
+        entries, built = _make_shards(plan, maker, placement, cost)
+        manifest = Manifest.complete(target, [entries[i] for i in range(target.range.shard_count)])
+        kept = plan.previous.signature if plan.previous else None
+        signature = key.sign(manifest.digest) if key else kept
+        manifest = manifest.model_copy(update={"signature": signature})
+        folder.publish(manifest)
+    finally:
+        folder.discard_staged()
+    return manifest, built
+
+
+def _make_shards(
+    plan: Plan, maker: ShardMaker, placement: Placement, cost: Estimate
+) -> tuple[dict[int, Entry], int]:
+    folder, rows = maker.folder, plan.target.range
+    entries, built = dict(plan.reusable), 0
+    failures: list[Failure] = []
+    results = run(
+        maker,
+        plan.orders(),
+        count=plan.order_count,
+        seconds_each=cost.seconds_a_shard,
+        placement=placement,
+        preflight=maker.preflight,
+    )
+    done = sum(entry.rows for entry in entries.values())
+    with (
+        closing(_Journal(folder, plan)) as journal,
+        closing(results),
+        Progress("build", rows.rows, done=done) as progress,
+    ):
+        for made in results:
+            if isinstance(made, Failure):
+                failures.append(made)
+                if len(failures) == _MAX_FAILURES:
+                    break
+                continue
+            entries[made.ordinal] = made.entry
+            if made.staged or made.entry != plan.recorded.get(made.ordinal):
+                journal.commit(made.ordinal, made.entry, made.staged)
+            built += not made.reused
+            progress.advance(made.entry.rows)
+    if failures:
+        failures.sort(key=lambda failure: failure.item.ordinal)
+        named = ", ".join(rows.shard(failure.item.ordinal).brief for failure in failures[:5])
+        raise DataError(
+            f"{len(failures)} of {rows.shard_count:,} shards kept failing: rows {named} "
+            f"({failures[0].cause}). Mend the cause and run the same command again."
+        )
+    return entries, built
+
+
+class _Journal:
+    """Commits each shard at once, and records them in batches."""
+
+    def __init__(self, folder: Folder, plan: Plan) -> None:
+        self._folder, self._target = folder, plan.target
+        self._pending: dict[int, Entry] = {}
+        self._last_record = time.monotonic()
+        # A finished dataset stays finished until something in it changes, so a job that is
+        # refused before its first shard leaves it usable.
+        self._begun = plan.previous is None
+        if self._begun:
+            folder.begin(plan.target)
+
+    def commit(self, ordinal: int, entry: Entry, staged: str | None) -> None:
+        if not self._begun:
+            self._folder.begin(self._target)
+            self._begun = True
+        if staged:
+            self._folder.commit(staged, ordinal)
+        self._pending[ordinal] = entry
+        if time.monotonic() - self._last_record >= _SECONDS_BETWEEN_RECORDS:
+            self.close()
+
+    def close(self) -> None:
+        pending, self._pending = self._pending, {}
+        if pending:
+            self._folder.record(pending)
+        self._last_record = time.monotonic()
+
+
+def _require_space(folder: Folder, plan: Plan, cost: Estimate) -> None:
+    rows = plan.target.range
+    absent = max(0, rows.shard_count - len(folder.data_sizes()))
+    needed = cost.bytes_a_row * min(rows.rows, absent * SHARD_ROWS)
+    needed += _MANIFEST_BYTES_A_SHARD * rows.shard_count
+    free = shutil.disk_usage(folder.path).free
+    if needed > free:
+        raise DataError(
+            f"{rows.rows:,} rows need about {format_bytes(needed)} more, and the disk of {folder} "
+            f"has {format_bytes(free)} free. Free some space, narrow the range or use --virtual."
+        )
+    if plan.order_count > 1:
+        log.info(f"Making {plan.order_count:,} shards, about {format_bytes(needed)} on disk.")
+
+
+def _require_same_generator(maker: ShardMaker, previous: Manifest) -> None:
+    """Before widening: the old last shard may be replaced, and the new rows must continue it."""
+    last = len(previous.shards) - 1
+    table = maker.generator.table(previous.range.shard(last))
+    if content_digest(table) != previous.shards[last].digest:
+        raise not_the_recipes_rows(maker.folder, last)

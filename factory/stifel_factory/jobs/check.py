@@ -1,0 +1,63 @@
+"""The task of `verify`: check one shard, at one of three levels."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from stifel_factory.dataset import ShardError, ShardReader
+from stifel_factory.generators.base import Generator
+from stifel_factory.jobs.make import recipe_mismatch
+from stifel_factory.shards.manifest import Entry, shard_name
+
+Level = Literal["quick", "default", "deep"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    """One of the kinds in docs/datasets.md."""
+    shard: str | None
+    """The file's name under data/, or None for a problem of the whole dataset."""
+    detail: str
+
+    @property
+    def is_damage(self) -> bool:
+        """Whether it is harm to a listed file, which regenerating can undo."""
+        return self.shard is not None and self.kind not in ("unexpected", "wrong")
+
+    @classmethod
+    def of(cls, error: ShardError) -> "Problem":
+        return cls(error.kind, shard_name(error.ordinal), error.detail)
+
+
+@dataclass(frozen=True)
+class ShardChecker:
+    reader: ShardReader
+    deep: bool
+    generator: Generator | None
+    """Needed only to check mathematics or to regenerate."""
+
+    def __call__(self, shard: tuple[int, Entry]) -> tuple[int, Problem | None]:
+        """The rows looked at, and what is wrong with them."""
+        ordinal, entry = shard
+        try:
+            self._check(ordinal, entry)
+        except ShardError as error:
+            return entry.rows, Problem.of(error)
+        return entry.rows, None
+
+    def preflight(self) -> str | None:
+        folder, target = self.reader.folder, self.reader.target
+        if target.storage == "stored" and not folder.manifest_path.exists():
+            return f"it does not see {folder.path}. Mount it at the same path."
+        return recipe_mismatch(self.generator, target.recipe) if self.generator else None
+
+    def _check(self, ordinal: int, entry: Entry) -> None:
+        reader, generator = self.reader, self.generator
+        table = reader.load(ordinal, entry)
+        if not self.deep or generator is None:
+            return
+        rows = reader.target.range.shard(ordinal)
+        if wrong := generator.first_wrong_row(rows.start, table):
+            raise reader.error(ordinal, "wrong", wrong)
+        if reader.target.storage == "stored" and generator.regenerable:
+            reader.regenerate(ordinal, entry)

@@ -1,0 +1,193 @@
+"""The Dask side of the runner: a local cluster of our own, or a scheduler that is running."""
+
+from __future__ import annotations
+
+import logging
+import pickle
+import queue
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+
+from stifel_factory.core.errors import DataError, UsageError
+from stifel_factory.jobs.runner import Failure, Item, Result, attempt
+from stifel_factory.jobs.worker import WorkerPool
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+_CONNECT_SECONDS = 5
+_NO_WORKER_SECONDS = 60  # in mid-job, long enough for workers to be restarted
+_TASKS_PER_THREAD = 3
+_MAX_RESTARTS_WITHOUT_RESULT = 20
+_RESUME = "Run the same command again; finished shards are kept."
+
+
+class Cluster:
+    def __init__(self, client: Client, pool: WorkerPool | None, threads: int) -> None:
+        self._client, self._pool, self._threads = client, pool, threads
+        self._last_checked = self._last_staffed = time.monotonic()
+
+    def map(
+        self, work: Callable[[Item], Result], items: Iterable[Item], per_task: int
+    ) -> Iterator[Result | Failure]:
+        """Only a few tasks a thread are in flight, so a job of any size starts at once."""
+        # As bytes, so that the scheduler need not import a user's generator.
+        pickled_work, remaining = cloudpickle.dumps(work), iter(items)
+        in_flight: dict[Future[Any], list[Item]] = {}
+        finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+        while True:
+            while len(in_flight) < _TASKS_PER_THREAD * self._threads:
+                if not (batch := list(islice(remaining, per_task))):
+                    break
+                # pure=False: Dask would skip a write that it has seen before.
+                future = self._submit(pickled_work, batch)
+                future.add_done_callback(finished.put)
+                in_flight[future] = batch
+            if not in_flight:
+                return
+            self._check_health()
+            try:
+                future = finished.get(timeout=0.5)
+            except queue.Empty:
+                continue
+            yield from self._results(future, in_flight.pop(future))
+
+    def _submit(self, pickled_work: bytes, batch: list[Any]) -> Future[Any]:
+        with self._scheduler_errors():
+            return self._client.submit(_run_task, pickled_work, pickle.dumps(batch), pure=False)
+
+    def _results(self, future: Future[Any], batch: list[Any]) -> list[Any]:
+        from distributed import KilledWorker
+
+        try:
+            with self._scheduler_errors():
+                results = future.result()
+        except KilledWorker:
+            return [Failure(item, "each worker that took it died") for item in batch]
+        if isinstance(results, Exception):
+            raise results
+        if self._pool:
+            self._pool.restarts = 0
+        return list(pickle.loads(results))
+
+    def _check_health(self) -> None:
+        if (now := time.monotonic()) - self._last_checked < 1:
+            return
+        self._last_checked = now
+        if self._pool:
+            self._pool.replace_dead()
+            if self._pool.restarts > _MAX_RESTARTS_WITHOUT_RESULT + self._threads:
+                raise DataError(f"The workers keep dying; is memory short? {_RESUME}")
+            return
+        with self._scheduler_errors():
+            threads = sum(self._client.nthreads().values())
+        if threads:
+            self._threads, self._last_staffed = threads, now
+        elif now - self._last_staffed > _NO_WORKER_SECONDS:
+            raise DataError(f"The scheduler has lost all its workers. {_RESUME}")
+
+    @contextmanager
+    def _scheduler_errors(self) -> Iterator[None]:
+        lost = DataError(f"Lost the connection to the scheduler. {_RESUME}")
+        try:
+            if self._client.status != "running":
+                raise lost
+            yield
+        except (OSError, CancelledError) as error:
+            raise lost from error
+
+
+@contextmanager
+def local_cluster(workers: int) -> Iterator[Cluster]:
+    pool = WorkerPool(workers)
+    try:
+        import dask
+        from distributed import Client, LocalCluster
+
+        with (
+            _quiet_dask(),
+            dask.config.set({"distributed.worker.profile.enabled": False}),
+            # Left to itself the dashboard would listen on every interface.
+            LocalCluster(
+                n_workers=0,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                silence_logs=logging.CRITICAL,
+                scheduler_kwargs={"dashboard": False},
+            ) as scheduler,
+            Client(scheduler, set_as_default=False) as client,
+        ):
+            pool.connect(scheduler.scheduler_address, host="127.0.0.1")
+            try:
+                yield Cluster(client, pool, workers)
+            finally:
+                pool.stop()
+    finally:
+        pool.stop()
+
+
+@contextmanager
+def remote_cluster(address: str, preflight: Callable[[], str | None]) -> Iterator[Cluster]:
+    from distributed import Client
+
+    with _quiet_dask():
+        try:
+            client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (ValueError, TypeError) as error:
+            raise UsageError(f"Cannot use the scheduler address {address}: {error}") from None
+        except (OSError, RuntimeError):
+            raise DataError(
+                f"No scheduler answers at {address}. Check the address, and that it is running."
+            ) from None
+        with client:
+            try:
+                client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+            except TimeoutError:
+                raise DataError(f"The scheduler at {address} has no workers. Start one.") from None
+            answers = client.run(_run_preflight, cloudpickle.dumps(preflight), on_error="return")
+            for worker, fault in answers.items():
+                if fault:
+                    raise DataError(f"The worker {worker} cannot take this job: {fault}")
+            yield Cluster(client, None, sum(client.nthreads().values()))
+
+
+@contextmanager
+def _quiet_dask() -> Iterator[None]:
+    """Dask logs tracebacks for events that we handle and report ourselves."""
+    loggers = [logging.getLogger(name) for name in ("distributed", "tornado")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+_unpickle_work = lru_cache(maxsize=1)(pickle.loads)
+
+
+def _run_task(pickled_work: bytes, pickled_batch: bytes) -> bytes | Exception:
+    # An error is returned, not raised, to keep it apart from those of the connection.
+    try:
+        return pickle.dumps(attempt(_unpickle_work(pickled_work), pickle.loads(pickled_batch)))
+    except ImportError as error:
+        return DataError(f"A worker lacks a module that this job needs: {error}")
+    except Exception as error:
+        return error
+
+
+def _run_preflight(pickled: bytes) -> str | None:
+    try:
+        fault: str | None = pickle.loads(pickled)()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return fault

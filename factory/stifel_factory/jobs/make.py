@@ -1,0 +1,127 @@
+"""The task of a build or a repair: make one shard, check it and stage it."""
+
+import hashlib
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from stifel_factory.core.errors import DataError
+from stifel_factory.core.ranges import SHARD_ROWS, RowRange
+from stifel_factory.core.recipe import Recipe
+from stifel_factory.dataset import ShardError, ShardReader
+from stifel_factory.generators.base import Generator
+from stifel_factory.shards import parquet
+from stifel_factory.shards.digest import content_digest
+from stifel_factory.shards.folder import Folder
+from stifel_factory.shards.manifest import Entry, Target, shard_name
+
+_SAMPLE_ROWS = 10_000
+
+
+class Order(NamedTuple):
+    ordinal: int
+    recorded: Entry | None = None
+    """If the shard has been made before, it must come out the same."""
+
+
+class Made(NamedTuple):
+    ordinal: int
+    entry: Entry
+    staged: str | None
+    """The file to commit; None for a virtual shard, or one that is in place already."""
+    reused: bool
+
+
+class Estimate(NamedTuple):
+    seconds_a_shard: float
+    bytes_a_row: float
+
+
+@dataclass(frozen=True)
+class ShardMaker:
+    generator: Generator
+    folder: Folder
+    target: Target
+
+    def __call__(self, order: Order) -> Made:
+        ordinal, recorded = order
+        rows = self.target.range.shard(ordinal)
+        table = self.generator.table(rows)
+        self._spot_check(rows, table)
+        entry = Entry(rows=rows.rows, digest=content_digest(table))
+        if recorded and recorded.digest != entry.digest:
+            raise not_the_recipes_rows(self.folder, ordinal)
+        if self.target.storage == "virtual":
+            return Made(ordinal, entry, None, reused=recorded is not None)
+        if in_place := self._already_in_place(ordinal, entry):
+            return Made(ordinal, in_place, None, reused=True)
+        footer = parquet.Footer.of(self.target.recipe, rows, entry.digest)
+        content = memoryview(parquet.encode(table, footer))
+        return Made(ordinal, _with_file(entry, content), self.folder.stage(content), reused=False)
+
+    def preflight(self) -> str | None:
+        if self.target.storage == "stored" and not self.folder.staging.is_dir():
+            return f"it does not see {self.folder.path}. Mount it at the same path."
+        return recipe_mismatch(self.generator, self.target.recipe)
+
+    def _spot_check(self, rows: RowRange, table: pa.Table) -> None:
+        last = rows.rows - 1
+        for offset in {0, last // 3, 2 * last // 3, last}:
+            if wrong := self.generator.first_wrong_row(rows.start + offset, table.slice(offset, 1)):
+                raise DataError(f"The generator {self.generator.name} fails its check: {wrong}")
+
+    def _already_in_place(self, ordinal: int, entry: Entry) -> Entry | None:
+        """A file that a killed build committed and had no time to record, if it is right."""
+        path = self.folder.shard_path(ordinal)
+        if not path.is_file():
+            return None
+        found = _with_file(entry, path.read_bytes())
+        try:
+            ShardReader(self.folder, self.target).read(ordinal, found)
+        except ShardError:
+            return None
+        return found
+
+
+def recipe_mismatch(generator: Generator, recipe: Recipe) -> str | None:
+    """On a worker, the generator's class is the one installed there."""
+    if generator.recipe == recipe:
+        return None
+    return f"its {generator.recipe.difference(recipe)}. Install the same release everywhere."
+
+
+def not_the_recipes_rows(folder: Folder, ordinal: int) -> DataError:
+    return DataError(
+        f"The recipe does not give the digest recorded for {shard_name(ordinal)} in {folder}: "
+        "the dataset was altered, or its generator has changed. Build into a new folder."
+    )
+
+
+def estimate(generator: Generator, rows: RowRange, stored: bool) -> Estimate:
+    """Time and size, from a sample of the range."""
+    if rows.shard_count == 1:
+        return Estimate(0, 0)  # the sample would be a good part of the job
+    # Near the middle, where numbers are of typical length, but not at a round one: those pack well.
+    start = rows.start + (rows.rows - _SAMPLE_ROWS) * 577 // 1021
+    sample = RowRange(start, start + _SAMPLE_ROWS)
+    try:
+        _sample_size(generator, RowRange(start, start + 1), stored)  # loads libraries, untimed
+        began = time.perf_counter()
+        size = _sample_size(generator, sample, stored)
+    except Exception:
+        return Estimate(0, 0)  # the shard's own task reports what is wrong
+    seconds = time.perf_counter() - began
+    return Estimate(seconds * SHARD_ROWS / sample.rows, size / sample.rows)
+
+
+def _sample_size(generator: Generator, rows: RowRange, stored: bool) -> int:
+    table = generator.table(rows)
+    footer = parquet.Footer.of(generator.recipe, rows, content_digest(table))
+    return int(parquet.encode(table, footer).size) if stored else 0
+
+
+def _with_file(entry: Entry, content: bytes | memoryview) -> Entry:
+    sha256 = hashlib.sha256(content).hexdigest()
+    return Entry(rows=entry.rows, digest=entry.digest, size=len(content), sha256=sha256)

@@ -1,0 +1,170 @@
+"""What a build may do to a folder, given what is there. Reads only, and refuses with the reason."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from stifel_factory.core.errors import DataError, UsageError, shorten
+from stifel_factory.core.files import LOCK
+from stifel_factory.core.progress import log
+from stifel_factory.core.ranges import SHARD_ROWS, RowRange
+from stifel_factory.jobs.make import Order
+from stifel_factory.shards import parquet
+from stifel_factory.shards.folder import Folder
+from stifel_factory.shards.manifest import Entry, Header, Manifest, Target, ordinal_of, shard_name
+from stifel_factory.shards.signature import SigningKey, signature_fault
+
+_ELSEWHERE = "Choose another --out."
+
+
+@dataclass(frozen=True)
+class Plan:
+    target: Target
+    previous: Manifest | None
+    unfinished: bool
+    recorded: dict[int, Entry]
+    """Shards whose digest is known."""
+    reusable: dict[int, Entry]
+    """Those among them that need no work."""
+
+    @property
+    def order_count(self) -> int:
+        return self.target.range.shard_count - len(self.reusable)
+
+    def orders(self) -> Iterator[Order]:
+        for ordinal in range(self.target.range.shard_count):
+            if ordinal not in self.reusable:
+                yield Order(ordinal, self.recorded.get(ordinal))
+
+
+def refuse_foreign_folder(folder: Folder) -> None:
+    """Safe to call without the lock, so that a stranger's folder is left untouched."""
+    if folder.path.exists() and not folder.path.is_dir():
+        raise UsageError(f"{folder} is a file, not a folder. {_ELSEWHERE}")
+    if folder.target():
+        return
+    if folder.manifest_path.exists():
+        if not (folder.path / LOCK).exists():
+            folder.manifest()  # raises if it is some other program's
+        return
+    names = folder.data_sizes()
+    if any(parquet.read_footer(folder.data / name) for name in names):
+        return  # a dataset that has lost its manifest
+    if others := folder.foreign_names() or [f"data/{name}" for name in sorted(names)]:
+        raise UsageError(
+            f"{folder} holds other files ({shorten(', '.join(others))}) and is not a dataset. "
+            + _ELSEWHERE
+        )
+
+
+def make_plan(folder: Folder, asked: Target, key: SigningKey | None) -> Plan:
+    previous, unfinished, sizes = folder.manifest(), folder.target(), folder.data_sizes()
+    for existing in filter(None, (previous, unfinished)):
+        _require_same_rows(folder, existing, asked)
+    if asked.storage == "virtual" and (sizes or (previous and previous.storage == "stored")):
+        raise UsageError(f"{folder} stores its rows, so it cannot be --virtual. {_ELSEWHERE}")
+
+    vouched = dict(enumerate(previous.shards)) if previous else {}
+    recorded = vouched | (folder.recorded() if unfinished else {})
+    stop = _final_stop(folder, asked, previous, unfinished, recorded, sizes)
+    rows = RowRange(asked.range.start, stop)
+    target = Target.of(asked.recipe, rows, asked.storage)
+    if previous and previous.signature:
+        _require_its_key(folder, previous, target, key)
+
+    # The last shard of a narrower range has fewer rows, and is made anew.
+    recorded = {i: entry for i, entry in recorded.items() if entry.rows == rows.shard(i).rows}
+    for ordinal, entry in vouched.items():
+        if ordinal in recorded and entry.rows == recorded[ordinal].rows:
+            # A record is not signed, and must not overrule the manifest.
+            recorded[ordinal] = (
+                recorded[ordinal] if recorded[ordinal].digest == entry.digest else entry
+            )
+    reusable = {
+        ordinal: entry
+        for ordinal, entry in recorded.items()
+        if entry.size == sizes.get(shard_name(ordinal))
+        and (entry.size is not None) == (target.storage == "stored")
+    }
+    if key:
+        # The key vouches only for rows it has signed before, or that are regenerated now.
+        signed = vouched if previous and not signature_fault(previous, key.public_key) else {}
+        reusable = {i: entry for i, entry in reusable.items() if signed.get(i) == entry}
+    return Plan(target, previous, unfinished is not None, recorded, reusable)
+
+
+def _require_same_rows(folder: Folder, existing: Header, asked: Target, shard: int = 0) -> None:
+    if existing.recipe != asked.recipe:
+        difference = existing.recipe.difference(asked.recipe)
+        raise UsageError(f"{folder} holds another recipe: its {difference}. {_ELSEWHERE}")
+    start = existing.range.start - shard * SHARD_ROWS
+    if start != asked.range.start:
+        raise UsageError(
+            f"{folder} starts at {shorten(start)}, not {shorten(asked.start)}, "
+            f"and a dataset's START is fixed. {_ELSEWHERE}"
+        )
+
+
+def _final_stop(
+    folder: Folder,
+    asked: Target,
+    previous: Manifest | None,
+    unfinished: Target | None,
+    recorded: dict[int, Entry],
+    sizes: dict[str, int | None],
+) -> int:
+    """A dataset never shrinks: it ends no earlier than the rows already made."""
+    start = asked.range.start
+    made = max(
+        (start + i * SHARD_ROWS + entry.rows for i, entry in recorded.items()), default=start
+    )
+    on_disk = _stop_of_unlisted_files(folder, asked, previous, unfinished, sizes)
+    if not unfinished and on_disk > max(made, asked.range.stop):
+        raise UsageError(
+            f"{folder} holds shards up to row {shorten(on_disk - 1)} that no manifest lists. "
+            f"Give a range that covers them, at least {RowRange(start, on_disk).brief}."
+        )
+    stop = max(asked.range.stop, made, on_disk)
+    if stop > asked.range.stop:
+        log.info("%s already reaches further; it stays %s.", folder, RowRange(start, stop).brief)
+    return stop
+
+
+def _stop_of_unlisted_files(
+    folder: Folder,
+    asked: Target,
+    previous: Manifest | None,
+    unfinished: Target | None,
+    sizes: dict[str, int | None],
+) -> int:
+    """How far the files under data/ reach. Refuses any that is not this dataset's."""
+    ordinals = {
+        name: ordinal_of(name) if size is not None else None for name, size in sizes.items()
+    }
+    listed = max((known.range.shard_count for known in (previous, unfinished) if known), default=0)
+    last = max((ordinal for ordinal in ordinals.values() if ordinal is not None), default=None)
+    stop = asked.range.start
+    for name, ordinal in sorted(ordinals.items()):
+        if ordinal is not None and ordinal < listed:
+            if unfinished and ordinal == last:  # it may have been committed and not yet recorded
+                footer = parquet.read_footer(folder.data / name)
+                fits = footer and footer.range.start == asked.range.start + ordinal * SHARD_ROWS
+                stop = max(stop, footer.range.stop if footer and fits else 0)
+            continue
+        footer = None if ordinal is None else parquet.read_footer(folder.data / name)
+        if ordinal is not None and footer:
+            _require_same_rows(folder, footer, asked, ordinal)
+            stop = max(stop, footer.range.stop)
+        elif ordinal is None or listed or ordinal >= asked.range.shard_count:
+            raise UsageError(f"{folder}/data/{name} is not a shard of this dataset. Move it away.")
+    return stop
+
+
+def _require_its_key(
+    folder: Folder, previous: Manifest, target: Target, key: SigningKey | None
+) -> None:
+    if key and previous.signature and previous.signature.public_key != key.public_key:
+        raise UsageError(f"{folder} is signed with another key. Give that one as --key.")
+    if key is None and (fault := signature_fault(previous)):
+        raise DataError(f"{folder} cannot be trusted: {fault}. Rebuild it with its --key.")
+    if key is None and target.range != previous.range:
+        raise UsageError(f"{folder} is signed, and grows only with its key. Add --key FILE.")

@@ -1,0 +1,62 @@
+"""Regenerate damaged shards. Only rows with the recorded digest are accepted."""
+
+from collections.abc import Collection
+from contextlib import closing
+from dataclasses import dataclass
+
+from stifel_factory.core.errors import DataError
+from stifel_factory.generators.registry import generator_for
+from stifel_factory.jobs.make import Made, Order, ShardMaker, estimate
+from stifel_factory.jobs.runner import Failure, Placement, run
+from stifel_factory.shards.folder import Folder
+from stifel_factory.shards.manifest import Manifest, Target, shard_name
+
+
+@dataclass(frozen=True)
+class _Mender:
+    """One shard that cannot be made again does not stop the others."""
+
+    maker: ShardMaker
+
+    def __call__(self, order: Order) -> Made | Failure:
+        try:
+            return self.maker(order)
+        except DataError as error:
+            return Failure(order, str(error))
+
+
+def repair_shards(
+    folder: Folder, manifest: Manifest, names: Collection[str], placement: Placement
+) -> dict[str, str]:
+    """Mend the named shards, under the folder's lock. Returns why not, for each that it cannot."""
+    generator = generator_for(manifest.recipe)
+    if not generator.regenerable:
+        raise DataError("imported rows cannot be regenerated; run the same import again")
+    target = Target.of(manifest.recipe, manifest.range, manifest.storage)
+    maker, entries = ShardMaker(generator, folder, target), list(manifest.shards)
+    orders = [Order(i, entry) for i, entry in enumerate(entries) if shard_name(i) in names]
+    refusals = {}
+    results = run(
+        _Mender(maker),
+        orders,
+        count=len(orders),
+        seconds_each=estimate(generator, target.range, stored=True).seconds_a_shard,
+        placement=placement,
+        preflight=maker.preflight,
+    )
+    folder.open_work()
+    try:
+        with closing(results):
+            for made in results:
+                if isinstance(made, Failure):
+                    refusals[shard_name(made.item.ordinal)] = made.cause
+                    continue
+                if made.staged:
+                    folder.commit(made.staged, made.ordinal)
+                entries[made.ordinal] = made.entry
+        # Another pyarrow writes other bytes for the same rows. Digest and signature stay.
+        if len(refusals) < len(orders):
+            folder.publish(manifest.model_copy(update={"shards": entries}))
+    finally:
+        folder.discard_staged()
+    return refusals

@@ -1,0 +1,147 @@
+"""`verify`: hold a dataset against its manifest, and with `repair` make damaged shards again."""
+
+import time
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field, replace
+
+from stifel_factory.core.errors import DataError, UsageError
+from stifel_factory.core.files import PathLike, sole_writer
+from stifel_factory.core.progress import Progress
+from stifel_factory.dataset import ShardReader, incomplete_reason, require_dataset
+from stifel_factory.jobs.check import Level, Problem, ShardChecker
+from stifel_factory.jobs.repair import repair_shards
+from stifel_factory.jobs.runner import Failure, Placement, run
+from stifel_factory.shards.folder import DamagedManifestError, Folder
+from stifel_factory.shards.manifest import Manifest, shard_name
+from stifel_factory.shards.signature import load_public_key, signature_fault
+
+
+@dataclass(frozen=True)
+class VerifyResult:
+    problems: list[Problem]
+    digest: str | None = None
+    rows: int = 0
+    shards: int = 0
+    signed: bool = False
+    repaired: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(
+    path: PathLike,
+    *,
+    quick: bool = False,
+    deep: bool = False,
+    repair: bool = False,
+    pubkey: PathLike | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> VerifyResult:
+    """Check the dataset at `path`. Damage is returned as `problems`, not raised."""
+    if quick and deep:
+        raise UsageError("Give --quick or --deep, not both.")
+    level: Level = "quick" if quick else "deep" if deep else "default"
+    placement = Placement(workers, scheduler)
+    public_key = None if pubkey is None else load_public_key(pubkey)
+    folder = Folder(path)
+    require_dataset(folder)
+    with sole_writer(folder.path) if repair else nullcontext():
+        manifest = _read_manifest(folder)
+        if isinstance(manifest, Problem):
+            return VerifyResult([manifest])
+        problems, repaired = _shard_problems(folder, manifest, level, placement), list[str]()
+        if fault := signature_fault(manifest, public_key):
+            # Nothing is repaired towards a manifest that cannot be trusted.
+            problems.insert(0, Problem("signature", None, fault))
+        elif repair:
+            problems, repaired = _repair(folder, manifest, problems, placement)
+    signed = manifest.signature is not None
+    rows, shards = manifest.range.rows, len(manifest.shards)
+    return VerifyResult(problems, manifest.digest, rows, shards, signed, repaired)
+
+
+def _read_manifest(folder: Folder) -> Manifest | Problem:
+    reason = incomplete_reason(folder)
+    try:
+        manifest = None if reason else folder.manifest()
+    except DamagedManifestError as error:
+        return Problem("manifest", None, str(error))
+    return manifest or Problem("incomplete", None, f"{folder} is incomplete: {reason}.")
+
+
+def _shard_problems(
+    folder: Folder, manifest: Manifest, level: Level, placement: Placement
+) -> list[Problem]:
+    sizes, stored = folder.data_sizes(), manifest.storage == "stored"
+    expected = {shard_name(i): entry for i, entry in enumerate(manifest.shards) if stored}
+    problems = [
+        Problem("unexpected", name, "the manifest does not list it; move it away")
+        for name in sizes.keys() - expected.keys()
+    ]
+    if level != "quick":
+        problems += _read_shards(ShardReader(folder, manifest), manifest, level, placement)
+    for name, entry in expected.items() if level == "quick" else ():
+        if (size := sizes.get(name)) is None:
+            problems.append(Problem("missing", name, "there is no such file"))
+        elif size != entry.size:
+            kind = "truncated" if size < (entry.size or 0) else "altered"
+            problems.append(Problem(kind, name, f"{size:,} bytes, not {entry.size:,}"))
+    return sorted(problems, key=lambda problem: problem.shard or "")
+
+
+def _read_shards(
+    reader: ShardReader, manifest: Manifest, level: Level, placement: Placement
+) -> list[Problem]:
+    needs_generator = level == "deep" or manifest.storage == "virtual"
+    checker = ShardChecker(reader, level == "deep", reader.generator if needs_generator else None)
+    shards = enumerate(manifest.shards)
+    with Progress("verify", manifest.range.rows) as progress:
+        # The first shard is checked here, and shows whether the rest is worth a cluster.
+        began = time.perf_counter()
+        rows, problem = checker(next(shards))
+        progress.advance(rows)
+        problems = [problem] if problem else []
+        results = run(
+            checker,
+            shards,
+            count=len(manifest.shards) - 1,
+            seconds_each=max(time.perf_counter() - began, 0.01),
+            placement=placement,
+            preflight=checker.preflight,
+        )
+        with closing(results):
+            for result in results:
+                if isinstance(result, Failure):
+                    problems.append(Problem("unreadable", shard_name(result.item[0]), result.cause))
+                    continue
+                rows, problem = result
+                problems += [problem] if problem else []
+                progress.advance(rows)
+    return problems
+
+
+def _repair(
+    folder: Folder, manifest: Manifest, problems: list[Problem], placement: Placement
+) -> tuple[list[Problem], list[str]]:
+    """The problems that remain, and the shards that were mended."""
+    damaged = {p.shard for p in problems if p.shard and p.is_damage}
+    if not damaged:
+        return problems, []
+    try:
+        refusals = repair_shards(folder, manifest, damaged, placement)
+    except DataError as error:
+        refusals = dict.fromkeys(damaged, str(error))
+    remaining = [
+        replace(p, detail=f"{p.detail}; not repaired: {refusals[p.shard]}")
+        if p.shard in refusals
+        else p
+        for p in problems
+        if p.shard in refusals or p.shard not in damaged
+    ]
+    return remaining, sorted(damaged - refusals.keys())

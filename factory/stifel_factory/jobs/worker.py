@@ -1,0 +1,105 @@
+"""Dask worker processes with this project's thread and allocator settings.
+
+They are plain subprocesses. Dask's own nanny would spawn them through multiprocessing, which runs
+the caller's script again and leaks its settings into the caller's environment.
+"""
+
+import asyncio
+import json
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from typing import Any
+
+_ENVIRONMENT = {
+    # One core a process: shards are the unit of parallel work.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "POLARS_MAX_THREADS": "1",
+    # By default glibc hands big temporaries back at once, and every shard faults them in again.
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+}
+
+
+class WorkerPool:
+    """Starts its processes at once, so that they load while the scheduler does."""
+
+    def __init__(self, size: int) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="stifel-", ignore_cleanup_errors=True)
+        self._settings = b""
+        self._processes = [self._spawn() for _ in range(size)]
+        self.restarts = 0
+
+    def connect(self, scheduler: str, **settings: Any) -> None:
+        """`settings` are those of `distributed.Worker`."""
+        settings |= {"scheduler_ip": scheduler, "local_directory": self._scratch.name}
+        self._settings = json.dumps(settings).encode() + b"\n"
+        for process in self._processes:
+            self._send_settings(process)
+
+    def replace_dead(self) -> None:
+        for slot, process in enumerate(self._processes):
+            if process.poll() is not None:
+                _reap(process)
+                self.restarts += 1
+                self._processes[slot] = self._spawn()
+                self._send_settings(self._processes[slot])
+
+    def stop(self) -> None:
+        # A worker holds nothing that a kill could damage.
+        for process in self._processes:
+            process.kill()
+        for process in self._processes:
+            _reap(process)
+        self._scratch.cleanup()
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        search_path = os.pathsep.join(folder or os.getcwd() for folder in sys.path)
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=2,  # standard output is kept for results
+            bufsize=0,
+            env=os.environ | _ENVIRONMENT | {"PYTHONPATH": search_path},
+            start_new_session=True,  # Ctrl-C is for the parent to handle
+        )
+
+    def _send_settings(self, process: subprocess.Popen[bytes]) -> None:
+        if process.stdin is not None:
+            with suppress(BrokenPipeError):  # it died, and is replaced in its turn
+                process.stdin.write(self._settings)
+
+
+def _reap(process: subprocess.Popen[bytes]) -> None:
+    process.wait()
+    if process.stdin is not None:
+        process.stdin.close()
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)  # returns when the pipe closes, even if the parent was killed
+    os._exit(0)
+
+
+async def _serve() -> None:
+    from distributed import Worker
+
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    if not (settings := sys.stdin.buffer.readline()):
+        return
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    async with Worker(
+        nthreads=1, memory_limit=0, dashboard_address="127.0.0.1:0", **json.loads(settings)
+    ) as worker:
+        await worker.finished()
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve())

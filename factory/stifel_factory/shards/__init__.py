@@ -1,0 +1,1 @@
+"""A dataset on the disk: shard files, digests, the manifest and the build journal."""

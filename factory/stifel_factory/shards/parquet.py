@@ -1,0 +1,65 @@
+"""A shard's bytes: Parquet, with its recipe, range and content digest in the footer."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from stifel_factory.core.ranges import SHARD_ROWS, RowRange
+from stifel_factory.core.recipe import Recipe, canonical_json
+from stifel_factory.shards.manifest import Header, Hex32
+
+FOOTER_KEY = b"stifel_factory"
+
+# What pyarrow and pydantic raise for bytes that are not a shard.
+UNREADABLE = (pa.ArrowException, OSError, ValueError)
+
+_CATEGORY_COLUMNS = ("attack", "group", "split")
+
+
+class Footer(Header):
+    digest: Hex32
+
+    @classmethod
+    def of(cls, recipe: Recipe, rows: RowRange, digest: str) -> "Footer":
+        start, stop = str(rows.start), str(rows.stop)
+        return cls(format_version=1, recipe=recipe, start=start, stop=stop, digest=digest)
+
+
+def encode(table: pa.Table, footer: Footer) -> pa.Buffer:
+    strings = [field.name for field in table.schema if field.type == pa.string()]
+    categories = [name for name in strings if name in _CATEGORY_COLUMNS]
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink,
+        table.schema,
+        compression="zstd",
+        use_dictionary=categories,
+        # Neighbouring numbers share their leading digits, which this encoding leaves out.
+        column_encoding={name: "DELTA_BYTE_ARRAY" for name in strings if name not in categories},
+        write_statistics=False,  # the least and greatest number as text tell a reader nothing
+        store_schema=False,
+        # A shard is always read whole, and large pages are quicker to write and smaller.
+        max_rows_per_page=SHARD_ROWS,
+        data_page_size=2**22,
+        write_batch_size=8192,
+    ) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({FOOTER_KEY: canonical_json(footer.as_json())})
+    return sink.getvalue()
+
+
+def decode(content: bytes) -> pa.Table:
+    file = pq.ParquetFile(pa.BufferReader(content))
+    return file.read(use_threads=False).replace_schema_metadata()
+
+
+def read_footer(source: bytes | Path) -> Footer | None:
+    """None for anything but a shard with a sound footer."""
+    try:
+        metadata = pq.read_metadata(
+            pa.BufferReader(source) if isinstance(source, bytes) else source
+        )
+        return Footer.model_validate_json((metadata.metadata or {}).get(FOOTER_KEY, b""))
+    except UNREADABLE:
+        return None

@@ -1,0 +1,14 @@
+"""What every task provides."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+Row = Mapping[str, Any]
+
+
+class Task(NamedTuple):
+    name: str
+    columns: tuple[str, ...]
+    """The columns that a dataset of this task has at least."""
+    check: Callable[[Row], bool]
+    """Whether a row's mathematics and labels are right, by plain Python integers."""
