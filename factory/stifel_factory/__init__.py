@@ -8,8 +8,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stifel_factory.core.errors import DataError, FactoryError, UsageError
+    from stifel_factory.generators.base import Generator
+    from stifel_factory.generators.registry import register
     from stifel_factory.generators.stifel import triples
     from stifel_factory.jobs.build import build
+    from stifel_factory.jobs.export import export
+    from stifel_factory.jobs.importing.job import import_file
     from stifel_factory.jobs.verify import verify
     from stifel_factory.shards.signature import keygen
 
@@ -18,9 +22,13 @@ __version__ = "0.1.0"
 __all__ = [
     "DataError",
     "FactoryError",
+    "Generator",
     "UsageError",
     "build",
+    "export",
+    "import_file",
     "keygen",
+    "register",
     "triples",
     "verify",
 ]
@@ -33,6 +41,10 @@ _HOMES = {
     "keygen": "shards.signature",
     "triples": "generators.stifel",
     "verify": "jobs.verify",
+    "import_file": "jobs.importing.job",
+    "export": "jobs.export",
+    "register": "generators.registry",
+    "Generator": "generators.base",
 }
 
 

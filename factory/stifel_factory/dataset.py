@@ -1,9 +1,11 @@
 """Shard i of a dataset: read or regenerated, and always checked before its rows are used."""
 
 import hashlib
+from collections.abc import Iterator
 from functools import cached_property
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.files import LOCK, PathLike
@@ -14,6 +16,9 @@ from stifel_factory.shards.digest import content_digest
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Entry, Manifest, Target, shard_name
 from stifel_factory.shards.signature import signature_fault
+from stifel_factory.tasks import TASKS
+from stifel_factory.tasks.base import Task
+from stifel_factory.tasks.corpus import require_split
 
 
 class ShardError(DataError):
@@ -120,3 +125,67 @@ def finished_manifest(path: PathLike) -> tuple[Folder, Manifest]:
     if fault := signature_fault(manifest):
         raise DataError(f"{folder} cannot be trusted: {fault}. Restore its manifest.")
     return folder, manifest
+
+
+class Dataset:
+    """A finished dataset, stored or virtual."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.folder, self._manifest = finished_manifest(path)
+        self._reader = ShardReader(self.folder, self._manifest)
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._manifest
+
+    @property
+    def target(self) -> Target:
+        return self._reader.target
+
+    @property
+    def digest(self) -> str:
+        return self.manifest.digest
+
+    @property
+    def rows(self) -> int:
+        return self.target.range.rows
+
+    @property
+    def shard_count(self) -> int:
+        return self.target.range.shard_count
+
+    @property
+    def task(self) -> Task:
+        if self.target.recipe.task not in TASKS:
+            raise DataError(f"The task {self.target.recipe.task} is new. Upgrade stifel-factory.")
+        return TASKS[self.target.recipe.task]
+
+    def shard(self, ordinal: int, split: str | None = None) -> pa.Table:
+        """The rows of one shard, after its digest has been checked."""
+        if not 0 <= ordinal < self.shard_count:
+            raise UsageError(f"{self.folder} has the shards 0 to {self.shard_count - 1}.")
+        table = self._reader.load(ordinal, self._entry(ordinal))
+        if split is None:
+            return table
+        if "split" not in table.column_names:
+            raise UsageError(f"{self.folder} has no splits; leave the split out.")
+        return table.filter(pc.equal(table["split"], require_split(split)))
+
+    def tables(self, split: str | None = None) -> Iterator[pa.Table]:
+        """Shard by shard, in order. A split without rows is an error."""
+        empty = True
+        for ordinal in range(self.shard_count):
+            if (table := self.shard(ordinal, split)).num_rows:
+                empty = False
+                yield table
+        if empty:
+            raise self.no_rows_in(split)
+
+    def no_rows_in(self, split: str | None) -> UsageError:
+        return UsageError(
+            f"{self.folder} has no {split} rows. `factory inspect` shows its splits, and "
+            "--set holdout=disjoint builds all three."
+        )
+
+    def _entry(self, ordinal: int) -> Entry:
+        return self._manifest.shards[ordinal]

@@ -1,3 +1,6 @@
+import textwrap
+from typing import Any
+
 import click
 
 from stifel_factory.cli import common
@@ -6,15 +9,16 @@ from stifel_factory.core.errors import shorten
 
 @click.command("inspect")
 @click.argument("path", metavar="DIR")
+@click.option("--all", "every_shard", is_flag=True, help="Count in every shard, not in up to 12.")
 @common.plugin_option
 @common.json_option
-def command(path: str, as_json: bool) -> None:
-    """Show a dataset's recipe, range, size, digest and first rows."""
+def command(path: str, every_shard: bool, as_json: bool) -> None:
+    """Show a dataset's recipe, range, size, digest, class counts and first rows."""
     from stifel_factory.core.progress import format_bytes
     from stifel_factory.core.recipe import Recipe
     from stifel_factory.jobs.summary import summarise
 
-    facts = summarise(path)
+    facts = summarise(path, every_shard)
     size = format_bytes(facts["bytes"]) if facts["storage"] == "stored" else "virtual"
     shards = common.count(facts["shards"], "shard")
     lines = common.table(
@@ -26,7 +30,22 @@ def command(path: str, as_json: bool) -> None:
             ("signed by", facts["public_key"] or "nobody"),
         ]
     )
+    lines += _class_lines(facts)
     first_rows = facts["first_rows"]
     cells = [[shorten(value, 40) for value in row.values()] for row in first_rows]
     lines += ["", *common.table([list(first_rows[0]), *cells])]
     common.report(as_json, facts, lines)
+
+
+def _class_lines(facts: dict[str, Any]) -> list[str]:
+    lines = []
+    if 0 < facts["counted_rows"] < facts["rows"]:
+        lines += ["", f"In a sample of {facts['counted_rows']:,} rows (--all counts every row):"]
+    for column, counts in facts["counts"].items():
+        listed = "  ".join(f"{value}\0{count:,}" for value, count in counts.items())
+        wrapped = textwrap.fill(f"{column}:  {listed}", 100, subsequent_indent="  ")
+        lines += ["", wrapped.replace("\0", " ")]  # a value and its count stay on one line
+    if seen := facts["seen_in_training"]:
+        shares = ", ".join(f"{share:.2%} of {split}" for split, share in seen.items())
+        lines += ["", f"seen in training: {shares}"]
+    return lines

@@ -1,3 +1,5 @@
+from typing import Any
+
 import click
 
 from stifel_factory.cli import common
@@ -7,18 +9,28 @@ from stifel_factory.cli import common
 @common.plugin_option
 @common.json_option
 def command(as_json: bool) -> None:
-    """Show the generators and their options."""
-    from stifel_factory.core.options import describe_options
-    from stifel_factory.generators.registry import generators
+    """Show the generators with their options, and the attacks."""
+    from stifel_factory.generators.gallery import describe_attacks, describe_generators
 
-    listed = {
-        name: {
-            "version": kind.version,
-            "task": kind.task,
-            "summary": (kind.__doc__ or "").strip().partition("\n")[0],
-            "options": [option._asdict() for option in describe_options(kind)],
-        }
-        for name, kind in generators().items()
-    }
-    lines = [f"{name}: {facts['summary']}" for name, facts in listed.items()]
-    common.report(as_json, {"generators": listed}, lines)
+    generators, attacks = describe_generators(), describe_attacks()
+    lines = ["GENERATORS (factory build NAME --set OPTION=VALUE)"]
+    for name, facts in generators.items():
+        lines += ["", f"{name}: {facts['summary']}", *_option_lines(facts["options"])]
+    lines += ["", "ATTACKS (factory build hnd --set attacks=CODE,SUITE)", ""]
+    for code, facts in attacks.items():
+        names = ", ".join(facts["suites"] + facts["aliases"])
+        lines += [
+            f"{code}  {facts['summary']}{f' [{names}]' if names else ''}",
+            "      n = {n}: {a}, {b}, {c}".format(**facts["example"]),
+        ]
+    common.report(as_json, {"generators": generators, "attacks": attacks}, lines)
+
+
+def _option_lines(options: list[dict[str, Any]]) -> list[str]:
+    def with_default(name: str, default: object) -> str:
+        spelled = ",".join(map(str, default)) if isinstance(default, tuple) else str(default)
+        return name if default is None else f"{name}={spelled}"
+
+    return common.table(
+        [(f"  {with_default(o['name'], o['default'])}", o["help"]) for o in options]
+    )

@@ -1,5 +1,7 @@
 """The `factory` command: exit statuses, and errors as a line or two instead of a traceback."""
 
+import atexit
+import gc
 import json
 import logging
 import signal
@@ -9,14 +11,16 @@ from typing import NoReturn
 import click
 
 from stifel_factory import __version__
-from stifel_factory.cli import build, inspect, keygen, listing, verify
+from stifel_factory.cli import build, export, importing, inspect, keygen, listing, verify
 from stifel_factory.core.errors import FactoryError
 
 _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[module.command for module in (build, verify, keygen, listing, inspect)],
+    commands=[
+        module.command for module in (build, verify, keygen, listing, inspect, export, importing)
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="stifel-factory")
@@ -31,6 +35,9 @@ def main() -> NoReturn:
     notes.propagate = False
     # A batch system's SIGTERM gets the same orderly stop as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Loading the libraries and leaving the interpreter both spend much of their time collecting.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(factory.main(prog_name="factory", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:

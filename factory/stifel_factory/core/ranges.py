@@ -16,6 +16,7 @@ MAX_NUMBER_DIGITS = 4_000
 _SUFFIX_POWERS = {"": 0, "k": 3, "m": 6, "b": 9, "g": 9, "t": 12}
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _POWER = re.compile(rf"({_DIGITS})(?:\^|\*\*)({_DIGITS})")
+_RATIO = re.compile(r"[0-9]+/[1-9][0-9]*")
 _DECIMAL = re.compile(rf"({_DIGITS}(?:\.[0-9]+)?)(?:e([+-]?[0-9]+)|([kmbgt]))?")
 
 
@@ -51,6 +52,14 @@ RangeLike = str | range | tuple[int, int] | RowRange
 
 def parse_number(text: str) -> int:
     """A whole number written as 1000, 1_000, 1e3, 2.5e9, 10^50, 100k, 5M or 10B."""
+    value = parse_decimal(text)
+    if value.denominator != 1:
+        raise UsageError(f"{shorten(text)} is fractional; give a whole number.")
+    return int(value)
+
+
+def parse_decimal(text: str) -> Fraction:
+    """The same spellings, and also 0.25, 1e-6 or 1/3."""
     spelled = text.strip().lower()
     too_large = UsageError(
         f"{shorten(text)} is too large: the limit is {MAX_INDEX_DIGITS:,} digits."
@@ -58,7 +67,7 @@ def parse_number(text: str) -> int:
     if len(spelled) > 2 * MAX_INDEX_DIGITS:
         raise too_large
     if spelled.startswith("-"):
-        raise UsageError(f"{shorten(text)} is negative; give a whole number of 0 or more.")
+        raise UsageError(f"{shorten(text)} is negative; give a number of 0 or more.")
     # Exponents are bounded before they are applied: 1e999999999 would take hours to expand.
     if match := _POWER.fullmatch(spelled):
         base, exponent = int(match[1]), int(match[2])
@@ -69,16 +78,18 @@ def parse_number(text: str) -> int:
         exponent = int(match[2]) if match[2] else _SUFFIX_POWERS[match[3] or ""]
         if exponent > 3 * MAX_INDEX_DIGITS:
             raise too_large
-        value = Fraction(match[1]) * Fraction(10) ** max(exponent, -3 * MAX_INDEX_DIGITS)
+        if exponent < -2 * MAX_INDEX_DIGITS:
+            raise UsageError(f"{shorten(text)} is fractional, and too small to be of use.")
+        value = Fraction(match[1]) * Fraction(10) ** exponent
+    elif _RATIO.fullmatch(spelled):
+        value = Fraction(spelled)
     else:
         raise UsageError(
             f"Cannot read {shorten(text)!r} as a number; write it like 1000, 1e50, 10^50 or 5M."
         )
-    if value.denominator != 1:
-        raise UsageError(f"{shorten(text)} is fractional; give a whole number.")
     if value >= 10**MAX_INDEX_DIGITS:
         raise too_large
-    return int(value)
+    return value
 
 
 def parse_range(given: RangeLike, *, lowest: int = 1) -> RowRange:

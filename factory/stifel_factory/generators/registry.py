@@ -14,6 +14,7 @@ from stifel_factory.generators.base import Generator
 from stifel_factory.tasks import TASKS
 
 ENTRY_POINT_GROUP = "stifel_factory.generators"
+_BUILT_IN = ("stifel", "hnd", "addition", "math", "boolean", "pendulum", "imported")
 
 GeneratorT = TypeVar("GeneratorT", bound=type[Generator])
 
@@ -26,6 +27,8 @@ def register(kind: GeneratorT) -> GeneratorT:
         raise UsageError(f"The generator class {kind.__name__} needs a `name`.")
     if kind.task not in TASKS:
         raise unknown("task", kind.task, TASKS)
+    if kind.name in _BUILT_IN and not kind.__module__.startswith(f"{__package__}."):
+        raise UsageError(f"The generator name {kind.name} is taken by a built-in one.")
     known = _REGISTRY.get((kind.name, kind.version), kind)
     # The same class may come again: a notebook cell is rerun, or a module reloaded.
     if (known.__module__, known.__qualname__) != (kind.__module__, kind.__qualname__):
@@ -48,7 +51,7 @@ def import_user_module(name: str) -> object:
 
 def generators() -> dict[str, type[Generator]]:
     """The newest version of each generator that can be built by name."""
-    _load_entry_points()
+    _load_installed()
     oldest_first = sorted(_REGISTRY.values(), key=lambda kind: kind.version)
     return {kind.name: kind for kind in oldest_first if kind.regenerable}
 
@@ -62,7 +65,7 @@ def find_generator(name: str) -> type[Generator]:
 
 def generator_for(recipe: Recipe) -> Generator:
     """The generator that a stored recipe names, at the stored version."""
-    _load_entry_points()
+    _load_installed()
     kind = _REGISTRY.get((recipe.generator, recipe.version))
     if kind is None:
         raise UsageError(
@@ -79,7 +82,9 @@ def generator_for(recipe: Recipe) -> Generator:
 
 
 @cache
-def _load_entry_points() -> None:
+def _load_installed() -> None:
+    for module in _BUILT_IN:
+        importlib.import_module(f"stifel_factory.generators.{module}")
     for entry_point in entry_points(group=ENTRY_POINT_GROUP):
         try:
             loaded = entry_point.load()

@@ -1,27 +1,71 @@
 """`inspect`: what a dataset is and holds."""
 
+from collections import Counter, defaultdict
 from typing import Any
 
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
 from stifel_factory.core.files import PathLike
-from stifel_factory.dataset import ShardReader, finished_manifest
+from stifel_factory.core.progress import Progress
+from stifel_factory.dataset import Dataset
+from stifel_factory.tasks.corpus import SPLITS
+from stifel_factory.tasks.triples import LABELS
+
+SAMPLED_SHARDS = 12
 
 _FIRST_ROWS = 5
+_CLASS_COLUMNS = (*LABELS, "attack", "split", "group")
+
+Hashes = NDArray[np.uint64]
 
 
-def summarise(path: PathLike) -> dict[str, Any]:
-    folder, manifest = finished_manifest(path)
-    reader = ShardReader(folder, manifest)
+def summarise(path: PathLike, every_shard: bool = False) -> dict[str, Any]:
+    dataset = Dataset(path)
+    manifest, first = dataset.manifest, dataset.shard(0)
+    columns = [name for name in _CLASS_COLUMNS if name in first.column_names]
     return {
-        "path": str(folder),
+        "path": str(dataset.folder),
         "format_version": manifest.format_version,
         "recipe": manifest.recipe.as_json(),
         "start": manifest.start,
         "stop": manifest.stop,
-        "rows": manifest.range.rows,
-        "shards": len(manifest.shards),
+        "rows": dataset.rows,
+        "shards": dataset.shard_count,
         "storage": manifest.storage,
         "bytes": sum(entry.size or 0 for entry in manifest.shards),
         "digest": manifest.digest,
         "public_key": manifest.signature.public_key if manifest.signature else None,
-        "first_rows": reader.load(0, manifest.shards[0]).slice(0, _FIRST_ROWS).to_pylist(),
+        "first_rows": first.slice(0, _FIRST_ROWS).to_pylist(),
+        **_count_classes(dataset, columns, every_shard),
+    }
+
+
+def _count_classes(dataset: Dataset, columns: list[str], every_shard: bool) -> dict[str, Any]:
+    shards = dataset.shard_count if every_shard else min(dataset.shard_count, SAMPLED_SHARDS)
+    counts: dict[str, Counter[str]] = {name: Counter() for name in columns}
+    prompts: dict[str, list[Hashes]] = defaultdict(list)
+    counted = 0
+    with Progress("inspect", shards, "shards") as progress:
+        for step in range(shards if columns else 0):
+            frame = pl.DataFrame(dataset.shard(step * dataset.shard_count // shards))
+            counted += frame.height
+            for name in columns:
+                counts[name].update(dict(frame[name].cast(pl.String).value_counts().rows()))
+            if dataset.task.language:
+                for (split,), rows in frame.group_by("split"):
+                    # 007+1 and 7+1 are one expression.
+                    plain = rows["prompt"].str.replace_all(r"\b0+(\d)", "$1")
+                    prompts[str(split)].append(plain.hash().to_numpy())
+            progress.advance(1)
+    trained = np.concatenate(prompts["train"] or [np.zeros(0, np.uint64)])
+    return {
+        "counted_rows": counted,
+        "counts": {name: dict(sorted(found.items())) for name, found in counts.items()},
+        "seen_in_training": {
+            split: float(np.isin(np.concatenate(prompts[split]), trained).mean())
+            for split in SPLITS[1:]
+            if prompts[split]
+        },
     }

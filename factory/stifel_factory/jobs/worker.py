@@ -5,6 +5,7 @@ the caller's script again and leaks its settings into the caller's environment.
 """
 
 import asyncio
+import gc
 import json
 import logging
 import os
@@ -89,11 +90,16 @@ def _exit_with_parent() -> None:
 
 
 async def _serve() -> None:
+    gc.disable()  # while importing
     from distributed import Worker
 
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     if not (settings := sys.stdin.buffer.readline()):
         return
+    # Rows are made as many short-lived tuples; collecting among Dask's objects each time is slow.
+    gc.freeze()
+    gc.set_threshold(200_000)
+    gc.enable()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     async with Worker(
         nthreads=1, memory_limit=0, dashboard_address="127.0.0.1:0", **json.loads(settings)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from stifel_factory.tasks.expressions import Language
+
 Row = Mapping[str, Any]
 
 
@@ -12,3 +14,5 @@ class Task(NamedTuple):
     """The columns that a dataset of this task has at least."""
     check: Callable[[Row], bool]
     """Whether a row's mathematics and labels are right, by plain Python integers."""
+    language: Language | None = None
+    """For a corpus, what its prompts are written in."""

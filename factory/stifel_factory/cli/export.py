@@ -1,0 +1,30 @@
+import os
+import sys
+
+import click
+
+from stifel_factory.cli import common
+from stifel_factory.core.errors import UsageError
+
+
+@click.command("export")
+@click.argument("path", metavar="DIR")
+@click.argument("file")
+@click.option("--split", metavar="NAME", help="Only train, validation or test.")
+@click.option("--format", metavar="NAME", help="txt, csv or jsonl. Default: by FILE's ending.")
+@common.plugin_option
+@common.json_option
+def command(path: str, file: str, split: str | None, format: str | None, as_json: bool) -> None:
+    """Write a dataset to a .txt, .csv or .jsonl FILE; - is standard output."""
+    from stifel_factory.jobs.export import export
+
+    if file == "-" and as_json:
+        raise UsageError("--json needs standard output for itself; export to a file.")
+    try:
+        rows = export(path, file, split=split, format=format)
+    except BrokenPipeError:  # as under `| head`: the reader has all it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return
+    if file != "-":
+        lines = [f"{common.count(rows, 'row')} in {file}"]
+        common.report(as_json, {"file": file, "rows": rows}, lines)

@@ -1,0 +1,103 @@
+"""Keyed, counter-based randomness: a draw is a function of (seed, purpose, row index).
+
+NumPy's own generators may change between versions, and cannot jump to row 10^50.
+"""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128_intdigest
+
+T = TypeVar("T")
+Words = NDArray[np.uint64]
+
+_WORD = 2**64
+_SPARE_BITS = 24  # a draw is uniform to within 2^-24
+_FEISTEL_ROUNDS = 8
+
+
+def key(*parts: object) -> int:
+    """128 bits that stand for `parts`."""
+    return xxh3_128_intdigest("\x1f".join(map(str, parts)).encode())
+
+
+def scramble(counters: Words, *parts: object) -> Words:
+    """A keyed bijection. It is keyed twice, so that no stream is a shifted copy of another."""
+    first, second = divmod(key(*parts), _WORD)
+    return _mix(_mix(counters ^ np.uint64(first)) + np.uint64(second))
+
+
+def words(seed: int, purpose: str, start: int, stop: int) -> Words:
+    """One random 64-bit word for each index, of any size, from start to stop - 1."""
+    pieces = [np.zeros(0, np.uint64)]
+    while start < stop:
+        high, low = divmod(start, _WORD)
+        count = min(stop - start, _WORD - low)
+        counters = np.arange(count, dtype=np.uint64) + np.uint64(low)
+        pieces.append(scramble(counters, seed, purpose, high))
+        start += count
+    return np.concatenate(pieces)
+
+
+def fractions(random_words: Words) -> NDArray[np.float64]:
+    """Uniform in [0, 1), and exact in float64."""
+    return (random_words >> np.uint64(11)).astype(np.float64) / 2**53
+
+
+def shuffled(count: int, *parts: object) -> NDArray[np.intp]:
+    """A permutation of range(count). The sort keys never tie, so every NumPy agrees on it."""
+    return np.argsort(scramble(np.arange(count, dtype=np.uint64), *parts))
+
+
+def permuted_pairs(seed: int, size: int, start: int, stop: int) -> tuple[list[int], list[int]]:
+    """Places start .. stop - 1 of a shuffle of all pairs below `size`, which is never stored.
+
+    A Feistel network: each round adds a function of one half to the other, so it can be undone.
+    """
+    fits_words = size < 2**40
+    high, low = divmod(start, size)
+    places = np.arange(stop - start, dtype=np.uint64).astype(np.uint64 if fits_words else object)
+    left, right = high + (places + low) // size, (places + low) % size
+    for turn in range(_FEISTEL_ROUNDS):
+        if fits_words:
+            step = scramble(right, seed, "pairs", turn) % np.uint64(size)
+        else:
+            draws = [Dice(key(seed, "pairs", turn, half) % _WORD).below(size) for half in right]
+            step = np.array(draws, dtype=object)
+        left, right = right, (left + step) % size
+    return left.tolist(), right.tolist()
+
+
+class Dice:
+    """Any number of draws, of any size, from one row's word."""
+
+    __slots__ = ("_pool", "_refills", "_span", "_word")
+
+    def __init__(self, word: int) -> None:
+        self._pool = self._word = word
+        self._span = _WORD
+        self._refills = 0
+
+    def below(self, limit: int) -> int:
+        while self._span >> _SPARE_BITS < limit:
+            self._refills += 1
+            fresh = xxh3_128_intdigest(self._refills.to_bytes(4, "little"), self._word)
+            self._pool, self._span = self._pool << 128 | fresh, self._span << 128
+        self._pool, drawn = divmod(self._pool, limit)
+        self._span //= limit
+        return drawn
+
+    def between(self, start: int, stop: int) -> int:
+        return start + self.below(stop - start)
+
+    def choice(self, options: Sequence[T]) -> T:
+        return options[self.below(len(options))]
+
+
+def _mix(x: Words) -> Words:
+    """The SplitMix64 finaliser. Its products wrap on purpose."""
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))

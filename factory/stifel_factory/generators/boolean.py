@@ -1,0 +1,73 @@
+"""Random Boolean expressions."""
+
+from functools import cached_property
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from stifel_factory.core.randomness import Dice
+from stifel_factory.generators.corpus import MAX_DEPTH, Sampled, chosen_operators
+from stifel_factory.generators.registry import register
+from stifel_factory.tasks import boolean
+from stifel_factory.tasks.expressions import Expression, Node
+
+_OPERATORS = (*boolean.LANGUAGE.binary, "NOT")
+
+
+@register
+class Boolean(Sampled):
+    """Lines such as (True OR True) XOR False = True: by default 20,000 of 222 expressions."""
+
+    name = "boolean"
+    task = "boolean"
+    language = boolean.LANGUAGE
+    study_size = 20_000
+    study_shares = (90, 10, 0)
+
+    operators: tuple[str, ...] = _OPERATORS
+    """Any of AND, OR, XOR, NAND, NOR and NOT, joined by commas."""
+    depth: int = Field(1, ge=0, le=MAX_DEPTH)
+    """The deepest nesting of parentheses. Above 1, lines are trees of depth 1 up to this."""
+    trace: bool = False
+    """Write steps before the result, one for each level of parentheses."""
+
+    def draw(self, index: int, dice: Dice) -> Expression:
+        if self.depth > 1:
+            return self._tree(dice, dice.between(1, self.depth + 1))
+        # The study's mix: 40% A op B, 30% NOT A, 30% (A op B) op C.
+        form = dice.choice(self._forms)
+        if form == "NOT":
+            return Node("NOT", (dice.below(2),))
+        pair = Node(dice.choice(self._binary), (dice.below(2), dice.below(2)))
+        return pair if form == "pair" else Node(dice.choice(self._binary), (pair, dice.below(2)))
+
+    def write(self, expression: Expression, value: int) -> tuple[str, str]:
+        steps = self.language.steps(expression) if self.trace else []
+        answer = " = ".join([*steps, self.language.spell(value)])
+        return f"{self.language.spell(expression)} =", f" {answer}"
+
+    def _tree(self, dice: Dice, depth: int) -> Expression:
+        if depth < 0:
+            return dice.below(2)
+        operator, deepest = dice.choice(self.operators), self._tree(dice, depth - 1)
+        if operator == "NOT":
+            return Node(operator, (deepest,))
+        other = self._tree(dice, dice.below(depth + 1) - 1)
+        return Node(operator, (other, deepest) if dice.below(2) else (deepest, other))
+
+    @cached_property
+    def _binary(self) -> list[str]:
+        return [operator for operator in self.operators if operator != "NOT"]
+
+    @cached_property
+    def _forms(self) -> list[str]:
+        return ["pair"] * 4 + ["NOT"] * 3 * ("NOT" in self.operators) + ["nested"] * 3 * self.depth
+
+    @field_validator("operators", mode="before")
+    @classmethod
+    def _read_operators(cls, given: Any) -> tuple[str, ...]:
+        names = given.upper().replace(",", " ").split() if isinstance(given, str) else given
+        chosen = chosen_operators(names, _OPERATORS)
+        if not set(chosen) - {"NOT"}:
+            raise ValueError("give at least one operator of two operands")
+        return chosen

@@ -1,0 +1,159 @@
+"""What the corpus generators share: size, splits, and the drawing of expressions."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from math import gcd
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from stifel_factory.core.errors import UsageError, unknown
+from stifel_factory.core.randomness import Dice, words
+from stifel_factory.core.ranges import RowRange, parse_number, parse_range
+from stifel_factory.generators.base import Generator
+from stifel_factory.tasks.base import Row
+from stifel_factory.tasks.corpus import (
+    COLUMNS,
+    DISJOINT_SHARES,
+    Shares,
+    split_at,
+    split_of_expression,
+)
+from stifel_factory.tasks.expressions import Expression, Language, group_of, reverse_numbers
+
+MAX_OPERAND_DIGITS = 100
+MAX_DEPTH = 4
+
+_MAX_DRAWS = 20_000
+
+
+class Corpus(Generator):
+    study_size: ClassVar[int]
+    study_shares: ClassVar[Shares]
+
+    # No row depends on it, so it is not part of the recipe, and a larger one widens a dataset.
+    size: int | None = Field(None, ge=1, exclude=True)
+    """The number of rows, where no --range is given. By default the study's."""
+    splits: tuple[int, int, int] | None = None
+    """Percentages of train, validation and test, such as 80,10,10. By default the study's."""
+    holdout: Literal["original", "disjoint"] = "original"
+    """With disjoint, no expression is in two splits, and the splits default to 80,10,10."""
+
+    def default_range(self) -> RowRange:
+        return RowRange(1, 1 + (self.size or self.study_size))
+
+    def check(self, index: int, row: Row) -> bool:
+        return row["split"] == self.split(index) and super().check(index, row)
+
+    def split(self, index: int) -> str:
+        """The splits take turns, so that every range has them in proportion."""
+        return self._turns[(index - 1) % len(self._turns)]
+
+    @property
+    def shares(self) -> Shares:
+        return self.splits or (DISJOINT_SHARES if self.holdout == "disjoint" else self.study_shares)
+
+    @cached_property
+    def _turns(self) -> list[str]:
+        return [split_at(place, self.shares) for place in range(0, 100, gcd(*self.shares))]
+
+    @field_validator("size", mode="before")
+    @classmethod
+    def _read_size(cls, given: Any) -> Any:
+        return parse_number(given) if isinstance(given, str) else given
+
+    @field_validator("splits", mode="before")
+    @classmethod
+    def _read_splits(cls, given: Any) -> Any:
+        if given is None:
+            return None
+        parts = given.replace("/", ",").split(",") if isinstance(given, str) else given
+        shares = [parse_number(str(part)) for part in parts]
+        if sum(shares) != 100 or len(shares) > 3:
+            raise ValueError("give up to three percentages that sum to 100")
+        return (*shares, 0, 0)[:3]
+
+
+class Numbers(Corpus):
+    """Options of the corpora that have numbers for operands."""
+
+    digits: int = Field(2, ge=1, le=MAX_OPERAND_DIGITS)
+    """Operands run from 0 to the largest number with this many digits."""
+    operands: str | None = None
+    """In place of digits, a RANGE of operands, such as 10:100."""
+    reverse: bool = False
+    """Write the numbers of the answer with their least significant digit first."""
+
+    @cached_property
+    def operand_range(self) -> RowRange:
+        return parse_range(self.operands or (0, 10**self.digits), lowest=0)
+
+    def check(self, index: int, row: Row) -> bool:
+        plain = reverse_numbers(row["answer"]) if self.reverse else row["answer"]
+        return super().check(index, {**row, "answer": plain})
+
+    @field_validator("operands", mode="before")
+    @classmethod
+    def _spell_operands(cls, given: Any) -> str | None:
+        if given is None:
+            return None
+        operands = parse_range(given, lowest=0)
+        if operands.stop > 10**MAX_OPERAND_DIGITS:
+            raise ValueError(f"operands have at most {MAX_OPERAND_DIGITS} digits")
+        return str(operands)
+
+    @model_validator(mode="after")
+    def _digits_or_operands(self) -> Self:
+        if self.operands and "digits" in self.model_fields_set:
+            raise ValueError("give digits or operands, not both")
+        return self
+
+
+class Sampled(Corpus):
+    """A corpus whose expressions are drawn at random, with repeats."""
+
+    language: ClassVar[Language]
+
+    def draw(self, index: int, dice: Dice) -> Expression:
+        raise NotImplementedError
+
+    def write(self, expression: Expression, value: int) -> tuple[str, str]:
+        """The prompt and the answer."""
+        raise NotImplementedError
+
+    def rows(self, start: int, stop: int) -> dict[str, Sequence[str]]:
+        drawn = words(self.seed, "expression", start, stop).tolist()
+        rows = [self._row(index, Dice(word)) for index, word in enumerate(drawn, start)]
+        return dict(zip(COLUMNS, zip(*rows, strict=True), strict=True))
+
+    def check(self, index: int, row: Row) -> bool:
+        fits = self._belongs(self.language.parse(row["prompt"]), row["split"])
+        return fits and super().check(index, row)
+
+    def _row(self, index: int, dice: Dice) -> tuple[str, str, str, str]:
+        split = self.split(index)
+        for _ in range(_MAX_DRAWS):
+            expression = self.draw(index, dice)
+            if not self._belongs(expression, split):
+                continue
+            try:
+                value = self.language.value(expression)
+            except ValueError:  # it divides by zero
+                continue
+            return *self.write(expression, value), group_of(expression), split
+        raise UsageError(
+            f"These options leave no expression for the {split} split. Allow more operands."
+        )
+
+    def _belongs(self, expression: Expression, split: str) -> bool:
+        return self.holdout == "original" or split == split_of_expression(
+            self.language.spell(expression), self.shares, self.seed
+        )
+
+
+def chosen_operators(given: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+    """Each once, in the order of `known`."""
+    for name in given:
+        if name not in known:
+            raise unknown("operator", name, known)
+    return tuple(name for name in known if name in given)

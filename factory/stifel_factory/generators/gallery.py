@@ -1,0 +1,56 @@
+"""The registry, described: for `factory list` and for docs/attacks.md."""
+
+from typing import Any
+
+from stifel_factory.core.options import describe_options
+from stifel_factory.core.randomness import key
+from stifel_factory.generators.attacks.catalogue import ALIASES, ATTACKS, Target, expand
+from stifel_factory.generators.registry import generators
+
+_EXAMPLE_N = 123
+
+
+def describe_generators() -> dict[str, dict[str, Any]]:
+    described = {}
+    for name, kind in sorted(generators().items()):
+        options = [option._asdict() for option in describe_options(kind)]
+        for option in options:
+            if option["default"] == expand("all"):
+                option["default"] = "all"
+        summary = (kind.__doc__ or "").strip().partition("\n")[0]
+        described[name] = {
+            "version": kind.version,
+            "task": kind.task,
+            "summary": summary,
+            "options": options,
+        }
+    return described
+
+
+def describe_attacks() -> dict[str, dict[str, Any]]:
+    described = {}
+    for code in expand("all"):
+        attack = ATTACKS[code]
+        n = max(_EXAMPLE_N, attack.least_n)
+        example = attack.apply(Target(n, key(code) % 2**64)) or ()
+        described[code] = {
+            "summary": attack.summary,
+            "suites": list(attack.suites),
+            "aliases": [alias for alias, codes in ALIASES.items() if code in codes],
+            "least_n": str(attack.least_n),
+            "example": dict(zip("nabc", map(str, (n, *example)), strict=True)),
+        }
+    return described
+
+
+def attacks_as_markdown() -> str:
+    lines = ["| code | row | also in | from n | example |", "|---|---|---|---|---|"]
+    for code, facts in describe_attacks().items():
+        names, least = ", ".join(facts["suites"] + facts["aliases"]), int(facts["least_n"])
+        example = "n = {n}: {a}, {b}, {c}".format(**facts["example"])
+        lines.append(f"| {code} | {facts['summary']} | {names} | {least:,} | {example} |")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(attacks_as_markdown())

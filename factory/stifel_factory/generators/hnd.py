@@ -1,0 +1,187 @@
+"""The hard-negative dataset: Stifel triples, mixed with attacks on them."""
+
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field, field_validator, model_validator
+
+from stifel_factory.core.digits import Quadratic, quadratic_text
+from stifel_factory.core.errors import UsageError
+from stifel_factory.core.randomness import Dice, fractions, words
+from stifel_factory.core.ranges import RowRange, parse_decimal, parse_number, parse_range
+from stifel_factory.generators.attacks.catalogue import ATTACKS, NO_ATTACK, Attack, Target, expand
+from stifel_factory.generators.base import Generator
+from stifel_factory.generators.registry import register
+from stifel_factory.generators.stifel import stifel_columns
+from stifel_factory.tasks.base import Row
+from stifel_factory.tasks.triples import SIDES, Triple, is_pythagorean, is_stifel, stifel_triple
+
+_PROBED_ROWS = 1000
+
+
+@register
+class Hnd(Generator):
+    """Stifel triples and hard negatives, with both labels."""
+
+    name = "hnd"
+    task = "triples"
+
+    attacks: tuple[str, ...] = Field(expand("all"), min_length=1)
+    """Codes, aliases or the suites all, paper, gap, true, PA, AR, ST, joined by commas."""
+    positives: float = Field(0.5, ge=0, le=1)
+    """The share of true triples."""
+    n: str | None = None
+    """A RANGE that each row's n is drawn from. By default n is the row's index."""
+    delta: str | None = None
+    """In place of attacks, move c by exactly this much, such as 1000."""
+    relative_delta: str | None = None
+    """In place of attacks, move c by this share of it, such as 1e-6, and by at least 1."""
+
+    def rows(self, start: int, stop: int) -> pa.Table:
+        count, unattacked = stop - start, len(self._chosen)
+        attacked = fractions(words(self.seed, "label", start, stop)) >= self.positives
+        drawn = words(self.seed, "attack", start, stop) % len(self._chosen)
+        choices = np.where(attacked, drawn, unattacked).astype(np.uint8)
+        # Rows are made attack by attack, which the interpreter runs faster, and put back in order.
+        order = np.argsort(choices, kind="stable")
+        if self._n_range is None:
+            numbers: Sequence[int] = range(start, stop)
+            n_column = quadratic_text(Quadratic(start, 1), count)
+            order = order[: attacked.sum()]  # true rows take the vectorised path
+        else:
+            first, end = self._n_range.start, self._n_range.stop
+            numbers = [
+                Dice(w).between(first, end) for w in words(self.seed, "n", start, stop).tolist()
+            ]
+            n_column = pa.array(list(map(str, numbers)), pa.string())
+
+        dice = words(self.seed, "dice", start, stop)[order].tolist()
+        made = self._make(map(numbers.__getitem__, order.tolist()), choices[order].tolist(), dice)
+        choices[order] = made.choices
+        stifel, pythagorean = np.ones((2, count), bool)
+        stifel[order], pythagorean[order] = made.stifel, made.pythagorean
+
+        texts = pc.split_pattern(pa.array(made.lines, pa.string()), " ").flatten()
+        true_texts = stifel_columns(start, stop) if len(order) < count else None
+        columns = {}
+        for offset, side in enumerate(SIDES):
+            sources = np.arange(count) + len(texts)
+            sources[order] = np.arange(offset, len(texts), len(SIDES))
+            pool = pa.concat_arrays([texts, true_texts[side]]) if true_texts else texts
+            columns[side] = pool.take(sources)
+        names = pa.array([*(attack.code for attack in self._chosen), NO_ATTACK])
+        labels = {"is_stifel": stifel, "is_pythagorean": pythagorean}
+        return pa.table(columns | {"n": n_column, "attack": names.take(choices)} | labels)
+
+    def check(self, index: int, row: Row) -> bool:
+        n, triple = int(row["n"]), (int(row["a"]), int(row["b"]), int(row["c"]))
+        allowed = self._n_range or RowRange(index, index + 1)
+        if not (super().check(index, row) and allowed.start <= n < allowed.stop):
+            return False
+        if row["attack"] == NO_ATTACK:
+            return triple == stifel_triple(n)
+        suites = self._suites_by_code[row["attack"]]
+        return (
+            min(triple) >= 1
+            and not row["is_stifel"]
+            and ("gap" not in suites or triple[2] == triple[1] + 1)
+            and ("true" not in suites or row["is_pythagorean"])
+        )
+
+    def validate_range(self, rows: RowRange) -> None:
+        numbers = self._n_range or rows
+        # Above its least n, an attack fails to apply only here and there.
+        probed = range(numbers.stop - 1, max(numbers.start, numbers.stop - _PROBED_ROWS) - 1, -1)
+        if self.positives < 1 and not any(
+            attack.apply(Target(n, 0)) for n in probed for attack in self._chosen
+        ):
+            needs = ", ".join(f"{a.code} needs n >= {a.least_n:,}" for a in self._chosen)
+            raise UsageError(
+                f"No chosen attack applies for n in {numbers.brief}: {needs}. "
+                "Widen the range or choose other attacks."
+            )
+
+    def _make(self, numbers: Iterable[int], choices: list[int], dice: list[int]) -> "_Made":
+        functions = [*(attack.apply for attack in self._chosen), _untouched]
+        made = lines, used, stifel, pythagorean = _Made([], choices, bytearray(), bytearray())
+        for n, choice, word in zip(numbers, choices, dice, strict=True):
+            target = Target(n, word)
+            triple = functions[choice](target)
+            if triple is None:
+                used[len(lines)], triple = self._draw_again(target)
+            a, b, c = triple
+            lines.append(f"{a} {b} {c}")
+            pythagorean.append(holds := is_pythagorean(a, b, c))
+            stifel.append(holds and is_stifel(a, b, c))
+        return made
+
+    def _draw_again(self, target: Target) -> tuple[int, Triple]:
+        untried = list(range(len(self._chosen)))
+        while untried:
+            choice = untried.pop(target.below(len(untried)))
+            if triple := self._chosen[choice].apply(target):
+                return choice, triple
+        return len(self._chosen), stifel_triple(target.n)
+
+    @cached_property
+    def _chosen(self) -> list[Attack]:
+        if self.delta is None and self.relative_delta is None:
+            return [ATTACKS[code] for code in self.attacks]
+        least, share = int(self.delta or 1), Fraction(self.relative_delta or 0)
+
+        def move_c(t: Target) -> Triple:
+            return t.a, t.b, t.moved(t.c, max(least, t.c * share.numerator // share.denominator), 1)
+
+        return [Attack("delta", move_c)]
+
+    @cached_property
+    def _suites_by_code(self) -> dict[str, tuple[str, ...]]:
+        return {attack.code: attack.suites for attack in self._chosen}
+
+    @cached_property
+    def _n_range(self) -> RowRange | None:
+        return None if self.n is None else parse_range(self.n)
+
+    @field_validator("attacks", mode="before")
+    @classmethod
+    def _expand_attacks(cls, names: Any) -> tuple[str, ...]:
+        return expand(names)
+
+    @field_validator("n", mode="before")
+    @classmethod
+    def _spell_range(cls, given: Any) -> str | None:
+        return None if given is None else str(parse_range(given))
+
+    @field_validator("delta", "relative_delta", mode="before")
+    @classmethod
+    def _spell_size(cls, given: Any, info: Any) -> str | None:
+        if given is None:
+            return None
+        size = (parse_number if info.field_name == "delta" else parse_decimal)(str(given))
+        if size <= 0:
+            raise ValueError("it must be above 0")
+        return str(size)
+
+    @model_validator(mode="after")
+    def _one_kind_of_negative(self) -> Self:
+        if (len(self.attacks) < len(ATTACKS)) + bool(self.delta) + bool(self.relative_delta) > 1:
+            raise ValueError("give only one of attacks, delta and relative_delta")
+        return self
+
+
+class _Made(NamedTuple):
+    lines: list[str]
+    """Each row as "a b c": one Python string is cheaper than three."""
+    choices: list[int]
+    """The attack that was used."""
+    stifel: bytearray
+    pythagorean: bytearray
+
+
+def _untouched(t: Target) -> Triple:
+    return t.a, t.b, t.c

@@ -1,0 +1,80 @@
+"""Random arithmetic, with an equal share for each operator."""
+
+from functools import cached_property
+from itertools import permutations
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from stifel_factory.core.randomness import Dice, key
+from stifel_factory.generators.corpus import MAX_DEPTH, Numbers, Sampled, chosen_operators
+from stifel_factory.generators.registry import register
+from stifel_factory.tasks import arithmetic
+from stifel_factory.tasks.expressions import Expression, Node, respell_numbers, reverse_numbers
+
+_OPERATORS = tuple(arithmetic.LANGUAGE.binary)
+
+
+@register
+class Math(Numbers, Sampled):
+    """Lines such as 47*36=1692: by default 5,000 each of + - * / on 0 to 99."""
+
+    name = "math"
+    task = "arithmetic"
+    language = arithmetic.LANGUAGE
+    study_size = 20_000
+    study_shares = (80, 20, 0)
+
+    operators: tuple[str, ...] = Field(_OPERATORS, min_length=1)
+    """Any of +-*/. Division truncates towards zero."""
+    depth: int = Field(0, ge=0, le=MAX_DEPTH)
+    """The deepest nesting of parentheses. Above 0, lines are of depth 1 up to this."""
+    trace: bool = False
+    """Write steps before the result: partial products, long division, inner parentheses."""
+    pad: bool = False
+    """Fill the result with zeros to the length of the longest."""
+    pad_operands: bool = False
+    """Fill the operands with zeros to the length of the longest."""
+
+    def draw(self, index: int, dice: Dice) -> Expression:
+        # Each run of as many rows as there are operators has all of them, in a random order.
+        run, place = divmod(index - 1, len(self.operators))
+        order = self._orders[key(self.seed, "operators", run) % len(self._orders)]
+        return self._tree(dice, order[place], dice.between(1, self.depth + 1) if self.depth else 0)
+
+    def write(self, expression: Expression, value: int) -> tuple[str, str]:
+        prompt = self.language.spell(expression)
+        if self.pad_operands:
+            width = len(str(self.operand_range.stop - 1))
+            prompt = respell_numbers(prompt, lambda digits: digits.zfill(width))
+        result = "-" * (value < 0) + str(abs(value)).zfill(self._result_width if self.pad else 0)
+        answer = "=".join([*arithmetic.trace(expression), result]) if self.trace else result
+        return f"{prompt}=", reverse_numbers(answer) if self.reverse else answer
+
+    def _tree(self, dice: Dice, operator: str, depth: int) -> Node:
+        # One side reaches the full depth. Depth -1 is a number.
+        depths = [depth - 1, dice.below(depth + 1) - 1]
+        operands = [
+            self._tree(dice, dice.choice(self.operators), inner)
+            if inner >= 0
+            else dice.between(self.operand_range.start, self.operand_range.stop)
+            for inner in (depths[::-1] if dice.below(2) else depths)
+        ]
+        return Node(operator, tuple(operands))
+
+    @cached_property
+    def _orders(self) -> list[tuple[str, ...]]:
+        return list(permutations(self.operators))
+
+    @cached_property
+    def _result_width(self) -> int:
+        bound = self.operand_range.stop - 1
+        for level in range(self.depth + 1):
+            grown = {"+": 2 * bound, "-": 2 * bound if level else bound, "*": bound * bound}
+            bound = max(bound, *(grown.get(operator, bound) for operator in self.operators))
+        return len(str(bound))
+
+    @field_validator("operators", mode="before")
+    @classmethod
+    def _read_operators(cls, given: Any) -> tuple[str, ...]:
+        return chosen_operators([name for name in given if name not in ", "], _OPERATORS)

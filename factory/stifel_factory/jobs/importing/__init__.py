@@ -1,0 +1,1 @@
+"""`import`: a user's file to records, records to exact rows, rows to a dataset."""

@@ -1,0 +1,57 @@
+"""Whole numbers as people and spreadsheets write them. Nothing is guessed."""
+
+import re
+
+from stifel_factory.core.errors import shorten
+from stifel_factory.core.ranges import MAX_NUMBER_DIGITS
+
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(?P<mark>[,.'’_\s])(?:[0-9]{2,3}(?P=mark))*[0-9]{3}")
+_SCIENTIFIC = re.compile(r"[0-9]+(?:[.,][0-9]*)?[eE][+-]?[0-9]+")
+_DECIMAL = re.compile(r"[0-9,]*\.[0-9]*|[0-9.]*,[0-9]+")
+_AS_TEXT = "Save the numbers as text, from the original data"
+
+
+def unquote(cell: str) -> str:
+    """Also undoes ="123" and '123, by which spreadsheets keep a number as text."""
+    cell = cell.strip()
+    return cell.removeprefix("=" if cell.startswith('="') else "").strip("\"'“”").strip()
+
+
+def read_whole_number(cell: object) -> int:
+    """Raises ValueError with the cause."""
+    text = unquote(str(cell)).removeprefix("+")
+    if len(text) > 2 * MAX_NUMBER_DIGITS:
+        raise ValueError(f"a number has more than {MAX_NUMBER_DIGITS:,} digits")
+    if not (text.isascii() and text.isdigit()):
+        text = _ungroup("" if cell is None else text)
+    if len(text) > MAX_NUMBER_DIGITS:
+        raise ValueError(f"a number has more than {MAX_NUMBER_DIGITS:,} digits")
+    if (number := int(text)) < 1:
+        raise ValueError(f"{shorten(text)} is below 1, and a side must be positive")
+    return number
+
+
+def _ungroup(text: str) -> str:
+    shown = shorten(text)
+    if not text:
+        raise ValueError("a number is missing")
+    if text[0] in "-−":
+        raise ValueError(f"{shown} is below 1, and a side must be positive")
+    if grouped := _GROUPED.fullmatch(text):
+        _, *groups = text.split(grouped["mark"])
+        if grouped["mark"] == "." and len(groups) == 1:
+            raise ValueError(
+                f"{shown} is ambiguous: a fraction, or {text.replace('.', '')} with a thousands "
+                "separator. Save the file without separators"
+            )
+        sizes = {len(group) for group in groups[:-1]}
+        if sizes <= {3} or (sizes == {2} and grouped["mark"] == ","):  # the second as in India
+            return text.replace(grouped["mark"], "")
+    if _SCIENTIFIC.fullmatch(text):
+        raise ValueError(
+            f"{shown} is in scientific notation, so a spreadsheet or a float has dropped its "
+            f"digits. {_AS_TEXT}"
+        )
+    if _DECIMAL.fullmatch(text):
+        raise ValueError(f"{shown} is a float, which may have lost digits. {_AS_TEXT}")
+    raise ValueError(f"{shown!r} is not a whole number")

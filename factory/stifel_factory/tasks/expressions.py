@@ -1,0 +1,138 @@
+"""Expressions as trees and as text. Arithmetic and Boolean logic are two languages of them."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from stifel_factory.core.errors import shorten
+from stifel_factory.core.ranges import MAX_NUMBER_DIGITS
+
+_MAX_NESTING = 100
+_MAX_TOKENS = 600
+_TOO_LARGE = 10**MAX_NUMBER_DIGITS
+
+
+class Node(NamedTuple):
+    operator: str
+    operands: tuple["Expression", ...]
+
+
+Expression: TypeAlias = int | Node
+
+
+class Operator(NamedTuple):
+    precedence: int
+    apply: Callable[[int, int], int]
+
+
+@dataclass(frozen=True)
+class Language:
+    """Every method raises ValueError, with the cause, for text that is not in the language."""
+
+    binary: Mapping[str, Operator]
+    prefix: Mapping[str, Callable[[int], int]]
+    split: Callable[[str], list[str]]
+    """Text, however it is spaced, to tokens in their ordinary spelling."""
+    read_value: Callable[[str], int]
+    spell_value: Callable[[int], str]
+    space: str
+    """What stands around an operator and an equals sign."""
+
+    def tidy(self, text: str) -> str:
+        """The ordinary spacing and spelling. Zeros before a number are kept."""
+        return self.space.join(self.split(text)).replace("( ", "(").replace(" )", ")")
+
+    def prompt(self, text: str) -> str:
+        return f"{self.tidy(text.strip().removesuffix('='))}{self.space}="
+
+    def parse(self, text: str) -> Expression:
+        """An expression, with or without its closing equals sign."""
+        tokens = self.split(text.strip().removesuffix("="))[::-1]
+        if len(tokens) > _MAX_TOKENS:
+            raise ValueError(f"it has more than {_MAX_TOKENS} symbols")
+        expression = self._chain(tokens, 0, 0)
+        if tokens:
+            raise ValueError(f"{shorten(tokens[-1])!r} is out of place")
+        return expression
+
+    def value(self, expression: Expression) -> int:
+        if not isinstance(expression, Node):
+            return expression
+        operator, operands = expression
+        if len(operands) == 1:
+            return self.prefix[operator](self.value(operands[0]))
+        result = self.binary[operator].apply(self.value(operands[0]), self.value(operands[1]))
+        if abs(result) >= _TOO_LARGE:
+            raise ValueError(f"a result has more than {MAX_NUMBER_DIGITS:,} digits")
+        return result
+
+    def solve(self, text: str) -> int:
+        return self.value(self.parse(text))
+
+    def final_value(self, answer: str) -> int:
+        """What an answer ends in, after any steps."""
+        return self.read_value(self.tidy(answer.rpartition("=")[2]))
+
+    def is_right(self, prompt: str, answer: str) -> bool:
+        """Whether the answer, and each step before it, equals the prompt."""
+        value = self.solve(prompt)
+        steps = answer.split("=")[:-1]
+        return self.final_value(answer) == value and all(self.solve(s) == value for s in steps)
+
+    def spell(self, expression: Expression) -> str:
+        """Every inner operation gets parentheses, so that no reader needs precedence."""
+        if not isinstance(expression, Node):
+            return self.spell_value(expression)
+        words = [
+            f"({self.spell(part)})" if isinstance(part, Node) or part < 0 else self.spell(part)
+            for part in expression.operands
+        ]
+        return self.space.join([*words[:-1], expression.operator, words[-1]])
+
+    def steps(self, expression: Expression) -> list[str]:
+        """The expression as its innermost operations are done, level by level, short of the end."""
+        steps = []
+        while isinstance(expression := self._reduce(expression), Node):
+            steps.append(self.spell(expression))
+        return steps
+
+    def _reduce(self, expression: Expression) -> Expression:
+        if isinstance(expression, Node) and any(isinstance(p, Node) for p in expression.operands):
+            return Node(expression.operator, tuple(map(self._reduce, expression.operands)))
+        return self.value(expression)
+
+    def _chain(self, tokens: list[str], precedence: int, nesting: int) -> Expression:
+        left = self._operand(tokens, nesting)
+        while tokens and (found := self.binary.get(tokens[-1])) and found.precedence > precedence:
+            left = Node(tokens.pop(), (left, self._chain(tokens, found.precedence, nesting)))
+        return left
+
+    def _operand(self, tokens: list[str], nesting: int) -> Expression:
+        if nesting > _MAX_NESTING:
+            raise ValueError(f"it is nested more than {_MAX_NESTING} deep")
+        if not tokens:
+            raise ValueError("an operand is missing")
+        token = tokens.pop()
+        if token in self.prefix:
+            return Node(token, (self._operand(tokens, nesting + 1),))
+        if token != "(":
+            return self.read_value(token)
+        inner = self._chain(tokens, 0, nesting + 1)
+        if not tokens or tokens.pop() != ")":
+            raise ValueError("a parenthesis is not closed")
+        return inner
+
+
+def group_of(expression: Expression) -> str:
+    """The outermost operator, by which scores are grouped."""
+    return expression.operator if isinstance(expression, Node) else "none"
+
+
+def respell_numbers(text: str, change: Callable[[str], str]) -> str:
+    return re.sub(r"[0-9]+", lambda number: change(number[0]), text)
+
+
+def reverse_numbers(text: str) -> str:
+    """Least significant digit first. A sign stays in front."""
+    return respell_numbers(text, lambda digits: digits[::-1])

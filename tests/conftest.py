@@ -1,0 +1,29 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from stifel_factory import build, keygen
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+# No test may reach past loopback.
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
+@pytest.fixture(scope="session")
+def pristine(tmp_path_factory):
+    """Two full shards and half of a third. Never changed: tests take `dataset`, a copy."""
+    return build("stifel", "1:+250k", tmp_path_factory.mktemp("pristine") / "stifel")
+
+
+@pytest.fixture
+def dataset(pristine, tmp_path):
+    return shutil.copytree(pristine.path, tmp_path / "stifel")
+
+
+@pytest.fixture
+def keys(tmp_path):
+    return keygen(tmp_path / "key")

@@ -1,0 +1,49 @@
+"""The examples in the docs run, and what is generated is current."""
+
+import os
+import re
+
+import pytest
+
+import stifel_factory
+from stifel_factory.generators.gallery import attacks_as_markdown
+from support import ROOT, code_blocks, factory, factory_json
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_attack_table_is_the_registrys():
+    assert attacks_as_markdown() in (ROOT / "docs/attacks.md").read_text()
+
+
+def test_the_example_generator_runs_on_workers(tmp_path):
+    (tmp_path / "squares.py").write_text(code_blocks("docs/extending.md")[0])
+    plugin, here = ["--plugin", "squares"], {"cwd": tmp_path}
+    command = ["build", "squares", *plugin, "--range", "1e30:+150k", "--set", "wrong=0.25"]
+    digest = factory_json(*command, "--workers", 2, **here)["digest"]
+    assert factory_json(*command, "--virtual", "--out", "v", **here)["digest"] == digest
+    factory("verify", "shards/squares", "--deep", "--workers", 2, *plugin, **here)
+    factory("verify", "shards/squares", **here)
+    assert "--plugin" in factory("verify", "v", status=2, **here).stderr
+
+
+def test_a_generator_comes_in_by_entry_point(tmp_path):
+    (tmp_path / "squares.py").write_text(code_blocks("docs/extending.md")[0])
+    installed = tmp_path / "squares-1.dist-info"
+    installed.mkdir()
+    (installed / "METADATA").write_text("Name: squares\nVersion: 1\n")
+    (installed / "entry_points.txt").write_text("[stifel_factory.generators]\nsquares = squares\n")
+    listed = factory_json("list", env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert listed["generators"]["squares"]["options"][0]["name"] == "wrong"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("name", stifel_factory.__all__)
+def test_each_public_name_loads_and_is_documented(name):
+    assert getattr(stifel_factory, name).__name__ == name
+    assert f"`{name}" in (ROOT / "docs/python.md").read_text()

@@ -1,0 +1,72 @@
+"""What every generator promises, tested over the registry."""
+
+import json
+import os
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from stifel_factory import build, verify
+from stifel_factory.core.ranges import RowRange, parse_range
+from stifel_factory.generators.registry import generators
+from support import factory_json, flip_bit, shard
+
+# A released version never changes its rows: add to this file, and never edit what it holds.
+GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text())
+each_case = pytest.mark.parametrize(
+    "case", GOLDEN, ids=lambda case: f"{case['generator']}-{case['range']}-{case['options']}"
+)
+BUILT_IN = {n: kind for n, kind in generators().items() if "stifel_factory" in kind.__module__}
+
+
+def test_every_generator_has_a_golden_digest():
+    assert {case["generator"] for case in GOLDEN} == set(BUILT_IN)
+
+
+@each_case
+def test_another_process_gives_the_golden_digest(case, tmp_path):
+    options = [f"--set={name}={value}" for name, value in case["options"].items()]
+    command = ["build", case["generator"], "--range", case["range"], "--seed", 7, *options]
+    environment = os.environ | {"PYTHONHASHSEED": "random"}
+    built = factory_json(*command, "--virtual", "--out", tmp_path, env=environment)
+    assert built["digest"] == case["digest"]
+    assert verify(tmp_path, deep=True).ok
+
+
+@each_case
+def test_rows_do_not_depend_on_the_cut_and_do_on_the_seed(case):
+    kind, rows = BUILT_IN[case["generator"]], parse_range(case["range"])
+    whole = kind.configure(case["options"], 7).table(rows)
+    cuts = [rows.start, rows.start + 1, rows.start + 334, rows.stop]
+    parts = [kind.configure(case["options"], 7).table(r) for r in map(RowRange, cuts, cuts[1:])]
+    assert pa.concat_tables(parts).equals(whole)
+    other = kind.configure(case["options"], 8).table(rows)
+    assert other.equals(whole) != kind.seeded
+    assert not other[:-1].equals(whole[1:])
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_workers_build_and_repair_it(name, tmp_path):
+    built = build(name, "1:+100500", tmp_path, workers=2)
+    flip_bit(shard(tmp_path, 1))
+    mended = verify(tmp_path, repair=True)
+    assert (mended.ok, mended.digest, len(mended.repaired)) == (True, built.digest, 1)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_its_check_notices_a_change_in_any_column(name):
+    generator = BUILT_IN[name].configure({})
+    table = generator.table(RowRange(1000, 1100))
+    for column in table.column_names:
+        moved = table.set_column(table.column_names.index(column), column, table[column][::-1])
+        assert moved[column] == table[column] or generator.first_wrong_row(1000, moved), column
+
+
+def test_a_recipe_has_one_spelling():
+    def recipe(**options):
+        return BUILT_IN["hnd"].configure(options).recipe
+
+    assert recipe(attacks="ST,pa, AR", positives="0.50") == recipe()
+    assert recipe(attacks="type5", n="1e3:+1k") == recipe(attacks="AR05,AR03,AR04", n="1000:2000")
+    assert BUILT_IN["stifel"].configure({}, seed=5).recipe.seed is None

@@ -1,0 +1,175 @@
+import math
+import re
+from collections import Counter, defaultdict
+from fractions import Fraction
+
+import pytest
+
+from stifel_factory import UsageError, build
+from stifel_factory.core.randomness import permuted_pairs
+from stifel_factory.core.ranges import RowRange
+from stifel_factory.generators.registry import find_generator
+from stifel_factory.jobs.summary import summarise
+from stifel_factory.tasks import arithmetic, boolean
+
+
+def corpus(name, **options):
+    generator = find_generator(name).configure(options)
+    return generator.table(generator.default_range()).to_pylist()
+
+
+def tally(rows, column):
+    return Counter(row[column] for row in rows)
+
+
+def by_python(prompt):
+    """Python's own parser and operators, as an oracle that shares nothing with the task."""
+
+    class Number(int):
+        def __neg__(self):
+            return Number(-int(self))
+
+        def __truediv__(self, other):
+            return math.trunc(Fraction(self, other))
+
+    text = re.sub(r"\d+", lambda number: str(int(number[0])), prompt.rstrip("= "))
+    while inner := re.search(r"\(([^()]*)\)", text):
+        text = text[: inner.start()] + str(by_python(inner[1])) + text[inner.end() :]
+    return eval(re.sub(r"(\d+)/", r"Number(\1)/", text))
+
+
+def test_addition_is_the_studys_corpus():
+    table = find_generator("addition").configure({}).table(RowRange(1, 10**6 + 1))
+    lines = {
+        p + a for p, a in zip(table["prompt"].to_pylist(), table["answer"].to_pylist(), strict=True)
+    }
+    assert lines == {f"{x:03}+{y:03}={x + y:04}" for x in range(1000) for y in range(1000)}
+    assert Counter(table["split"].to_pylist()) == {
+        "train": 100_000,
+        "validation": 450_000,
+        "test": 450_000,
+    }
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 100])
+def test_the_keyed_shuffle_is_a_permutation(size):
+    assert len(set(zip(*permuted_pairs(3, size, 0, size * size), strict=True))) == size * size
+
+
+def test_addition_options(tmp_path):
+    [row] = corpus("addition", operands="60:61", reverse=True)
+    assert (row["prompt"], row["answer"]) == ("60+60=", "021")
+    for row in corpus("addition", digits=25, size=50, pad=False, pad_operands=False):
+        assert row["answer"] == str(by_python(row["prompt"]))
+    with pytest.raises(UsageError, match="only 100 distinct sums"):
+        build("addition", "1:+101", tmp_path, options={"digits": 1})
+
+
+def test_math_is_the_studys_corpus():
+    rows = corpus("math")
+    assert tally(rows, "group") == dict.fromkeys("+-*/", 5000)
+    assert tally(rows, "split") == {"train": 16_000, "validation": 4000}
+    assert len(set("".join(row["prompt"] + row["answer"] + "\n" for row in rows))) == 16
+    for row in rows:
+        assert re.fullmatch(r"(\d|[1-9]\d)[-+*/](\d|[1-9]\d)=", row["prompt"])
+        assert row["answer"] == str(by_python(row["prompt"]))
+
+
+def test_nested_math_and_its_steps():
+    rows = corpus("math", depth=2, trace=True, size=500)
+    assert any("((" in row["prompt"] for row in rows)
+    for row in rows:
+        assert len({by_python(step) for step in (row["prompt"] + row["answer"]).split("=")}) == 1
+
+
+@pytest.mark.parametrize(
+    ("prompt", "steps"),
+    [
+        ("47*36", ["47*30+47*6", "1410+282"]),
+        ("47*6", ["40*6+7*6", "240+42"]),
+        ("7*60", []),
+        ("97/4", ["20+17/4", "24+1/4"]),
+        ("3/4", []),
+        ("(3-5)*(2+(1+1))", ["(-2)*(2+2)", "(-2)*4"]),
+    ],
+)
+def test_traces(prompt, steps):
+    assert arithmetic.trace(arithmetic.LANGUAGE.parse(prompt)) == steps
+
+
+def test_padding_and_reversing():
+    rows = corpus(
+        "math", operands="1:13", operators="-*", pad=True, pad_operands=True, reverse=True
+    )
+    lines = {row["prompt"] + row["answer"] for row in rows}
+    assert {"03-12=-900", "12*12=441", "01*01=100"} <= lines
+
+
+def test_boolean_is_the_studys_corpus():
+    rows = corpus("boolean")
+    lines = {row["prompt"] + row["answer"] for row in rows}
+    assert len(lines) == 222
+    assert len(set("\n".join(lines))) == 19
+    assert {"True AND False = False", "NOT True = False", "(True OR True) XOR False = True"} < lines
+    assert tally(rows, "split") == {"train": 18_000, "validation": 2000}
+    starts = Counter(row["prompt"][0] for row in rows)
+    assert abs(starts["N"] - 6000) < 250
+    assert abs(starts["("] - 6000) < 250
+
+
+@pytest.mark.parametrize(
+    ("operator", "table"),
+    [("AND", "0001"), ("OR", "0111"), ("XOR", "0110"), ("NAND", "1110"), ("NOR", "1000")],
+)
+def test_truth_tables(operator, table):
+    pairs = [f"{x} {operator} {y}" for x in (False, True) for y in (False, True)]
+    assert "".join(str(boolean.LANGUAGE.solve(pair)) for pair in pairs) == table
+
+
+def test_nested_boolean_and_its_steps():
+    rows = corpus("boolean", depth=3, trace=True, size=500, operators="and,or,not")
+    assert max(row["answer"].count("=") for row in rows) == 3
+    for row in rows:
+        line = re.sub("AND|OR|NOT", lambda word: word[0].lower(), row["prompt"] + row["answer"])
+        assert len({eval(step) for step in line.split("=")}) == 1
+
+
+@pytest.mark.parametrize(("name", "options"), [("math", {"pad_operands": True}), ("boolean", {})])
+def test_disjoint_splits_share_no_expression(name, options):
+    rows = corpus(name, holdout="disjoint", **options)
+    splits = defaultdict(set)
+    for row in rows:
+        splits[row["prompt"]].add(row["split"])
+    assert max(map(len, splits.values())) == 1
+    assert tally(rows, "split") == {"train": 16_000, "validation": 2000, "test": 2000}
+
+
+def test_options_that_leave_no_expression():
+    with pytest.raises(UsageError, match="no expression"):
+        corpus("math", operands="0:1", operators="/")
+
+
+def test_inspect_counts_classes_and_what_training_saw(tmp_path):
+    facts = summarise(build("math", out=tmp_path).path)
+    rows = corpus("math")
+    trained = {row["prompt"] for row in rows if row["split"] == "train"}
+    seen = sum(row["prompt"] in trained for row in rows if row["split"] == "validation")
+    assert facts["seen_in_training"] == {"validation": seen / 4000}
+    assert facts["counts"] == {"split": tally(rows, "split"), "group": tally(rows, "group")}
+
+
+@pytest.mark.parametrize("band", ["0:20", "30:1000", "0:0.01", "999999.99:1000000"])
+def test_pendulum_energy_against_the_lagrangian(band):
+    low, high = map(float, band.split(":"))
+    rows = find_generator("pendulum").configure({"energy": band}).table(RowRange(1, 501))
+    energies = []
+    for row in rows.to_pylist():
+        assert all(re.fullmatch(r"-?\d+\.\d{6}", text) for text in row.values())
+        t1, t2, p1, p2, energy = map(float, row.values())
+        cos = math.cos(t1 - t2)
+        w1, w2 = (p1 - p2 * cos) / (2 - cos**2), (2 * p2 - p1 * cos) / (2 - cos**2)
+        heights = (1 - math.cos(t1)) + (2 - math.cos(t1) - math.cos(t2))
+        assert energy == pytest.approx(w1**2 + w2**2 / 2 + w1 * w2 * cos + 9.81 * heights, abs=1e-6)
+        energies.append(energy)
+    assert low <= min(energies) < max(energies) < high
+    assert sum(energies) / 500 == pytest.approx((low + high) / 2, abs=(high - low) / 20)

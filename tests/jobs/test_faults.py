@@ -1,0 +1,138 @@
+"""Real processes, stopped at bad moments."""
+
+import itertools
+import os
+import resource
+import shutil
+import signal
+
+import psutil
+import pytest
+from distributed import LocalCluster
+
+import faulty_generators  # noqa: F401
+from stifel_factory import DataError, build, verify
+from support import (
+    WITH_TEST_PLUGINS,
+    factory,
+    factory_json,
+    problems,
+    shard,
+    shard_count,
+    start_factory,
+    wait_until,
+)
+
+
+@pytest.fixture
+def flaky(tmp_path):
+    """A build of three shards whose second obeys the switch, and its undisturbed digest."""
+    switch, out = tmp_path / "switch", tmp_path / "out"
+    digest = build("flaky", "1:+250k", tmp_path / "calm", options={"switch": str(switch)}).digest
+    command = ["build", "flaky", "--plugin", "faulty_generators", "--range", "1:+250k"]
+    return switch, out, [*command, "--set", f"switch={switch}", "--out", out], digest
+
+
+@pytest.mark.parametrize(
+    ("stop", "workers", "status"),
+    [(signal.SIGKILL, 2, -9), (signal.SIGINT, 2, 130), (signal.SIGTERM, 1, 130)],
+)
+def test_a_stopped_build_is_incomplete_and_resumes(stop, workers, status, flaky):
+    switch, out, command, digest = flaky
+    switch.write_text("wait")
+    job = start_factory(*command, "--workers", workers, env=WITH_TEST_PLUGINS)
+    wait_until(lambda: shard_count(out))
+    assert "Another process" in factory(*command, status=1, env=WITH_TEST_PLUGINS).stderr
+    children = psutil.Process(job.pid).children()
+    job.send_signal(stop)
+    _, errors = job.communicate(timeout=60)  # returns once no worker holds the pipe either
+    assert (job.returncode, "Traceback" in errors) == (status, False)
+    assert len(children) >= (workers if workers > 1 else 0)
+    assert problems(verify(out)) == [("incomplete", None)]
+
+    done = shard_count(out)
+    switch.unlink()
+    finished = factory_json(*command, env=WITH_TEST_PLUGINS)
+    assert (finished["digest"], finished["reused"]) == (digest, done)
+    assert sorted(set(os.listdir(out)) - {".lock"}) == ["README.md", "data", "manifest.json"]
+
+
+@pytest.mark.parametrize("widening", [False, True])
+def test_a_crash_at_every_write_is_survived(widening, pristine, tmp_path, monkeypatch):
+    class Crash(BaseException):
+        pass
+
+    def fsync_until(step):
+        calls = itertools.count()
+
+        def fsync(descriptor):
+            if next(calls) >= step:
+                raise Crash
+
+        return fsync
+
+    out = tmp_path / "out"
+    for step in itertools.count():
+        shutil.rmtree(out, ignore_errors=True)
+        if widening:
+            build("stifel", "1:+150k", out)
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", fsync_until(step))
+            try:
+                build("stifel", "1:+250k", out)
+                break
+            except Crash:
+                pass
+        assert problems(verify(out)) in ([], [("incomplete", None)]) if shard_count(out) else True
+        assert build("stifel", "1:+250k", out).digest == pristine.digest
+        assert verify(out).ok
+    assert step > 8
+
+
+def test_a_narrower_range_finishes_an_abandoned_build(flaky):
+    switch, out, _, digest = flaky
+    options = {"switch": str(switch)}
+    switch.write_text("raise")
+    with pytest.raises(DataError, match=r"rows 100001:200001 \(RuntimeError: out of luck\)"):
+        build("flaky", "1:+250k", out, options=options)
+    assert shard(out, 2).exists()
+    switch.unlink()
+    finished = build("flaky", "1:+10", out, options=options)
+    assert (finished.digest, finished.built) == (digest, 1)
+
+
+def test_a_dead_worker_costs_nothing(flaky):
+    switch, out, _, digest = flaky
+    switch.write_text("die once")
+    assert (
+        build("flaky", "1:+250k", out, options={"switch": str(switch)}, workers=2).digest == digest
+    )
+    assert not switch.exists()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_write_that_fails_half_way_leaves_no_partial_shard(workers, pristine, tmp_path):
+    def limit_files():  # as on a full disk, the write is cut short
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    command = ["build", "--range", "1:+250k", "--out", tmp_path / "out", "--workers", workers]
+    assert "Cannot write" in factory(*command, status=1, preexec_fn=limit_files).stderr
+    assert not list(tmp_path.rglob("*.parquet")) + list(tmp_path.rglob("*.tmp"))
+    assert problems(verify(tmp_path / "out")) == [("incomplete", None)]
+    assert factory_json(*command)["digest"] == pristine.digest
+
+
+def test_a_running_scheduler(pristine, tmp_path):
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, worker_dashboard_address="127.0.0.1:0", **loopback) as cluster:
+        on_it = ["--scheduler", cluster.scheduler_address]
+        # The relative path must mean our folder, not one beside the worker.
+        command = ["build", "--range", "1:+250k", "--out", "out", *on_it]
+        assert factory_json(*command, cwd=tmp_path)["digest"] == pristine.digest
+        shard(tmp_path / "out", 1).unlink()
+        assert factory_json("verify", "out", "--repair", *on_it, cwd=tmp_path)["ok"]
+        cluster.scale(0)
+        wait_until(lambda: not cluster.scheduler.workers)
+        command[4] = "other"
+        assert "no workers" in factory(*command, cwd=tmp_path, status=1).stderr
+    assert "No scheduler answers" in factory(*command, cwd=tmp_path, status=1).stderr

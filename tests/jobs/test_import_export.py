@@ -1,0 +1,204 @@
+import json
+import subprocess
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from stifel_factory import DataError, UsageError, build, export, import_file, verify
+from stifel_factory.dataset import Dataset
+from support import FACTORY, factory, flip_bit, shard
+
+BIG = (2 * 10**15 + 1, 2 * 10**30 + 2 * 10**15, 2 * 10**30 + 2 * 10**15 + 1)
+TRIPLES = [(3, 4, 5), (2001, 2002000, 2002001), (6, 8, 10), (7, 24, 26), BIG]
+
+
+def table(header="a,b,c", cell="{}", separator=",", order=(0, 1, 2), line="{}"):
+    rows = [separator.join(cell.format(triple[i]) for i in order) for triple in TRIPLES]
+    return "".join(f"{text}\n" for text in [*filter(None, [header]), *map(line.format, rows)])
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, out=None, **options):
+        file = tmp_path / f"file-{len(list(tmp_path.iterdir()))}"
+        if isinstance(content, dict):
+            pq.write_table(pa.table(content), file)
+        else:
+            file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return import_file(file, out or f"{file}-out", **options)
+
+    return load
+
+
+def rows_of(result):
+    return Dataset(result.path).shard(0).to_pylist()
+
+
+SAVED_TRIPLES = {
+    "BOM": table().encode("utf-8-sig"),
+    "UTF-16": table("a\tb\tc", separator="\t").encode("utf-16"),
+    "UTF-16 without BOM": table().encode("utf-16-be"),
+    "Windows title": ("Tripel für Übung 3,,\n" + table()).encode("cp1252"),
+    "CRLF": table().replace("\n", "\r\n"),
+    "CR": table().replace("\n", "\r"),
+    "no last newline": table().strip(),
+    "semicolons": "sep=;\n" + table("a;b;c", separator=";"),
+    "header case and order": table("C, A ,b", order=(2, 0, 1)),
+    "no header": table(None),
+    "other header": table("leg 1,leg 2,hypotenuse"),
+    "more columns": table(",a,b,c,note", line='0,{},"x, y"'),
+    "blank lines": "\n" + table().replace("\n", "\n \n,,\n"),
+    "title": "My triples a b c of 2026\n\n" + table(),
+    "title, no header": "My triples a b c of 2026\n" + table(None),
+    "header twice": table().replace("6,8", "a,b,c\n6,8"),
+    "spaces": table(None, " {}  ", separator=" "),
+    "quotes": table('"a", "b", "c"', '"{}"', ", "),
+    "kept as text": table(cell='="{}"'),
+    "thousands": table(cell='"{:,}"'),
+    "thousands, no header": table(None, "{:,}", ";"),
+    "thousands by space": table("a;b;c", "{:,}", ";").replace(",", "\u202f"),
+    "tuples": table(None, separator=", ", line="({})"),
+    "JSONL": "".join(json.dumps({"C": c, "a": str(a), "b": b}) + "\n" for a, b, c in TRIPLES),
+    "JSONL arrays": table(None, line="[{}]"),
+    "Parquet": {name: [str(t[i]) for t in TRIPLES] for i, name in enumerate("ABC")},
+}
+
+
+@pytest.mark.parametrize("name", SAVED_TRIPLES)
+def test_triples_as_people_save_them(name, load):
+    assert load(SAVED_TRIPLES[name]).digest == load(table()).digest
+
+
+def test_labels_are_computed_and_wrong_ones_reported(load):
+    result = load(table("a,b,c,is_pythagorean", line="{},TRUE"))
+    labels = [(row["is_stifel"], row["is_pythagorean"]) for row in rows_of(result)]
+    assert labels == [(True, True), (True, True), (False, True), (False, False), (True, True)]
+    assert (result.wrong, result.wrong_examples[0]["line"]) == (1, 5)
+    assert verify(result.path, deep=True).ok
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a,b,c\n3,4,5\n\n5,1.23E+20,13\n", "line 4: 1.23E.20 is in scientific notation"),
+        ("1,23E+20;4;5\n3;4;5\n", "line 1: .* scientific"),
+        ("a;b;c\n3;1.234;5\n", "line 2: 1.234 is ambiguous"),
+        ("3.0,4.0,5.0\n", "line 1: 3.0 is a float"),
+        ("3;4,50;5\n", "is a float"),
+        ('{"a": 3, "b": 4, "c": 5e0}\n', "scientific"),
+        ({"a": [3.0], "b": [4], "c": [5]}, "column a holds floats"),
+        ({"a": [3, None], "b": [4, 4], "c": [5, 5]}, "row 2: a number is missing"),
+        ("3,4,x\n5,12,13\n", "line 1: 'x' is not a whole number"),
+        ("a,b,c\n3,4,5\n5,12\n", "line 3: a number is missing"),
+        ("a,b,c\n3,4,5\n2,001,4,5\n", "line 3: it has 4 cells"),
+        ("a,b,z\n3,4,5\n", "column c is missing"),
+        ("a,b,c,A\n3,4,5,6\n", "column a comes twice"),
+        ("3,-4,5\n", "below 1"),
+        (f"3,4,{'9' * 4001}\n", "4,000 digits"),
+        ("9" * 300_000, "over 100,000 characters"),
+        ("1+1=2\n2+2\n", "line 2: .* no equals sign"),
+        ("1+1=2\n2+2=\n", "line 2"),
+        ("1+1=2\n4/0=0\n", "divides by zero"),
+        ("1+1=2\n1 1+1=12\n", "operator is missing"),
+        ("1+1=2\n5*5=2.5E+1\n", "line 2"),
+        ("1+1=2\nTrue OR True = True\n", "line 2"),
+        ("1+1=2\n" + "(" * 500 + "1=1\n", "nested"),
+        ("a,b,c\n", "holds no triples"),
+        ("", "holds no triples"),
+        (b"PK\x03\x04...", "workbook"),
+        (b"PAR1 cut", "damaged"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_nothing_is_guessed(content, cause, load, tmp_path):
+    with pytest.raises(DataError, match=cause):
+        load(content, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+SUMS = "12+7=19\n3-10=-7\n1000*2=2000\n(1+2)*3=9\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SUMS.replace("\n", ";"),
+        SUMS.replace("\n", "\r\n\r\n").encode("utf-16"),
+        "=== Sums, week 1 ===\n" + SUMS,
+        ' 12 + 7 = 19\n"3 − 10 = −7"\n1,000 × 2 = 2,000;\n( 1+2 ) * 3=9',
+        "Answer;Prompt\n19;12+7=\n-7;3-10\n2000;1000*2=\n9;(1+2)*3=\n",
+    ],
+)
+def test_a_corpus_as_people_save_it(content, load):
+    assert load(content).digest == load(SUMS).digest
+
+
+def test_one_long_line_of_examples(load):
+    result = load(";".join(f"{x:03}+{y:03}={x + y:04}" for x in range(120) for y in range(100)))
+    assert (result.rows, result.wrong, rows_of(result)[-1]["answer"]) == (12_000, 0, "0218")
+
+
+def test_wrong_answers_are_corrected_or_dropped(load):
+    content = "true and false=TRUE\nNOT(False) = True\n"
+    corrected = load(content)
+    assert [row["prompt"] + row["answer"] for row in rows_of(corrected)] == [
+        "True AND False = False",
+        "NOT (False) = True",
+    ]
+    assert (corrected.wrong, corrected.wrong_examples[0]["line"]) == (1, 1)
+    assert verify(corrected.path, deep=True).ok
+    assert load(content, drop_wrong=True).rows == 1
+    assert load("12+7=91\n", reversed_answers=True).digest == load("12+7=19\n").digest
+
+
+def test_an_import_is_never_mixed_with_another_or_regenerated(load):
+    first = load(table())
+    with pytest.raises(UsageError, match="another recipe"):
+        load(table().replace("26", "25"), first.path)
+    flip_bit(shard(first.path, 0))
+    [problem] = verify(first.path, repair=True).problems
+    assert "cannot be regenerated" in problem.detail
+    shard(first.path, 0).unlink()
+    assert load(table(), first.path).built == 1
+    assert verify(first.path).ok
+
+
+@pytest.mark.parametrize("ending", ["txt", "csv", "jsonl"])
+@pytest.mark.parametrize(
+    ("generator", "options", "rows", "columns"),
+    [
+        ("hnd", {}, "1e40:+100100", ["a", "b", "c", "is_stifel"]),
+        ("math", {"trace": True, "depth": 1}, "1:+500", ["prompt", "answer", "group"]),
+        ("boolean", {"trace": True}, "1:+500", ["prompt", "answer", "group"]),
+    ],
+)
+def test_what_is_exported_imports_the_same(generator, options, rows, columns, ending, tmp_path):
+    built = build(generator, rows, tmp_path / "built", options=options, virtual=True)
+    assert export(built.path, tmp_path / f"rows.{ending}") == built.rows
+    again = import_file(tmp_path / f"rows.{ending}", tmp_path / "again")
+    assert again.wrong == 0
+    for ours, theirs in zip(
+        Dataset(built.path).tables(), Dataset(again.path).tables(), strict=True
+    ):
+        assert ours.select(columns).equals(theirs.select(columns))
+
+
+def test_export_by_split_and_to_a_pipe(tmp_path):
+    math = build("math", out=tmp_path / "math").path
+    lines = factory("export", math, "-", "--split", "validation").stdout.splitlines()
+    rows = Dataset(math).shard(0, "validation").to_pylist()
+    assert lines == [row["prompt"] + row["answer"] for row in rows]
+    assert "no test rows" in factory("export", math, "-", "--split", "test", status=2).stderr
+    with subprocess.Popen([*FACTORY, "export", math, "-"], stdout=-1, stderr=-1) as reader:
+        reader.stdout.close()
+        assert (reader.stderr.read(), reader.wait()) == (b"", 0)
+
+
+def test_a_bad_shard_leaves_the_old_export(dataset, tmp_path):
+    flip_bit(shard(dataset, 2))
+    (tmp_path / "rows.csv").write_text("old")
+    with pytest.raises(DataError, match=r"00000002\.parquet"):
+        export(dataset, tmp_path / "rows.csv")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["rows.csv", "stifel"]
+    assert (tmp_path / "rows.csv").read_text() == "old"

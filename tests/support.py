@@ -1,0 +1,97 @@
+"""Helpers that several test files share."""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pyarrow as pa
+
+from stifel_factory.shards import parquet
+from stifel_factory.shards.digest import content_digest
+from stifel_factory.shards.folder import Folder
+from stifel_factory.shards.manifest import Entry, Manifest
+
+ROOT = Path(__file__).parent.parent
+FACTORY = [sys.executable, "-m", "stifel_factory"]
+WITH_TEST_PLUGINS = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+
+
+def factory(*arguments, status=0, **options):
+    """Run the command as a user would; no outcome may be a traceback."""
+    command = [*FACTORY, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def factory_json(*arguments, **options):
+    return json.loads(factory(*arguments, "--json", **options).stdout)
+
+
+def start_factory(*arguments, **options):
+    command = [*FACTORY, *map(str, arguments)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+    )
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+
+
+def shard(dataset, ordinal):
+    return Path(dataset) / "data" / f"{ordinal:08}.parquet"
+
+
+def shard_count(dataset):
+    return len(list(Path(dataset).glob("data/*")))
+
+
+def problems(result):
+    return [(problem.kind, problem.shard) for problem in result.problems]
+
+
+def snapshot(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: path.read_bytes() for path in files}
+
+
+def flip_bit(path, position=None):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2 if position is None else position] ^= 1
+    path.write_bytes(content)
+
+
+def forge(dataset, ordinal, row=777, **values):
+    """Change a row and recompute every hash, as someone without the key could."""
+    folder = Folder(dataset)
+    manifest = folder.manifest()
+    table = parquet.decode(shard(dataset, ordinal).read_bytes())
+    columns = table.to_pydict()
+    for name, value in values.items():
+        columns[name][row] = value
+    table = pa.table(columns, schema=table.schema)
+    digest = content_digest(table)
+    footer = parquet.Footer.of(manifest.recipe, manifest.range.shard(ordinal), digest)
+    content = parquet.encode(table, footer).to_pybytes()
+    shard(dataset, ordinal).write_bytes(content)
+    entries = list(manifest.shards)
+    sha256 = hashlib.sha256(content).hexdigest()
+    entries[ordinal] = Entry(rows=table.num_rows, digest=digest, size=len(content), sha256=sha256)
+    forged = Manifest.complete(manifest, entries)
+    folder.manifest_path.write_bytes(
+        forged.model_copy(update={"signature": manifest.signature}).encode()
+    )
+
+
+def code_blocks(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
