@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from stifel_factory.jobs.export import export
     from stifel_factory.jobs.importing.job import import_file
     from stifel_factory.jobs.verify import verify
+    from stifel_factory.models.evaluation import evaluate
+    from stifel_factory.models.training import load_model, train
     from stifel_factory.shards.signature import keygen
+    from stifel_factory.streaming.reader import open_dataset
 
 __version__ = "0.1.0"
 
@@ -25,10 +28,14 @@ __all__ = [
     "Generator",
     "UsageError",
     "build",
+    "evaluate",
     "export",
     "import_file",
     "keygen",
+    "load_model",
+    "open_dataset",
     "register",
+    "train",
     "triples",
     "verify",
 ]
@@ -41,6 +48,10 @@ _HOMES = {
     "keygen": "shards.signature",
     "triples": "generators.stifel",
     "verify": "jobs.verify",
+    "evaluate": "models.evaluation",
+    "load_model": "models.training",
+    "train": "models.training",
+    "open_dataset": "streaming.reader",
     "import_file": "jobs.importing.job",
     "export": "jobs.export",
     "register": "generators.registry",

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.files import LOCK, PathLike
+from stifel_factory.core.ranges import RowRange
 from stifel_factory.generators.base import Generator
 from stifel_factory.generators.registry import generator_for
 from stifel_factory.shards import parquet
@@ -130,21 +131,24 @@ def finished_manifest(path: PathLike) -> tuple[Folder, Manifest]:
 class Dataset:
     """A finished dataset, stored or virtual."""
 
-    def __init__(self, path: PathLike) -> None:
-        self.folder, self._manifest = finished_manifest(path)
-        self._reader = ShardReader(self.folder, self._manifest)
+    is_followed = False
 
-    @property
-    def manifest(self) -> Manifest:
-        return self._manifest
+    def __init__(self, path: PathLike) -> None:
+        self.folder, self.manifest = finished_manifest(path)
+        self._reader = ShardReader(self.folder, self.manifest)
 
     @property
     def target(self) -> Target:
         return self._reader.target
 
     @property
+    def identity(self) -> tuple[RowRange, str]:
+        """The range and the digest."""
+        return self.manifest.range, self.manifest.digest
+
+    @property
     def digest(self) -> str:
-        return self.manifest.digest
+        return self.identity[1]
 
     @property
     def rows(self) -> int:
@@ -188,4 +192,4 @@ class Dataset:
         )
 
     def _entry(self, ordinal: int) -> Entry:
-        return self._manifest.shards[ordinal]
+        return self.manifest.shards[ordinal]

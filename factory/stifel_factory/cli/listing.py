@@ -9,8 +9,11 @@ from stifel_factory.cli import common
 @common.plugin_option
 @common.json_option
 def command(as_json: bool) -> None:
-    """Show the generators with their options, and the attacks."""
+    """Show the generators, attacks, model presets and rules, with their options."""
+    from stifel_factory.core.options import describe_options
     from stifel_factory.generators.gallery import describe_attacks, describe_generators
+    from stifel_factory.models.settings import PRESETS
+    from stifel_factory.scoring.rules import RULES
 
     generators, attacks = describe_generators(), describe_attacks()
     lines = ["GENERATORS (factory build NAME --set OPTION=VALUE)"]
@@ -23,7 +26,27 @@ def command(as_json: bool) -> None:
             f"{code}  {facts['summary']}{f' [{names}]' if names else ''}",
             "      n = {n}: {a}, {b}, {c}".format(**facts["example"]),
         ]
-    common.report(as_json, {"generators": generators, "attacks": attacks}, lines)
+    presets: list[dict[str, Any]] = [
+        {
+            "kind": preset.kind,
+            "name": preset.name,
+            "tasks": preset.tasks,
+            "summary": preset.summary,
+            "settings": [
+                option._asdict() | {"default": preset.values.get(option.name, option.default)}
+                for option in describe_options(preset.settings)
+            ],
+        }
+        for preset in PRESETS
+    ]
+    lines += ["", "PRESETS (factory train KIND DIR --preset NAME --set SETTING=VALUE)"]
+    for facts in presets:
+        title = f"{facts['kind']} {facts['name']} ({', '.join(facts['tasks'])})"
+        lines += ["", f"{title}: {facts['summary']}", *_option_lines(facts["settings"])]
+    rules = {name: rule.__doc__ for name, rule in RULES.items()}
+    lines += ["", "RULES (factory eval RULE)", "", *common.table(list(rules.items()))]
+    listed = {"generators": generators, "attacks": attacks, "presets": presets, "rules": rules}
+    common.report(as_json, listed, lines)
 
 
 def _option_lines(options: list[dict[str, Any]]) -> list[str]:

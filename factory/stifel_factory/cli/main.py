@@ -11,16 +11,26 @@ from typing import NoReturn
 import click
 
 from stifel_factory import __version__
-from stifel_factory.cli import build, export, importing, inspect, keygen, listing, verify
+from stifel_factory.cli import (
+    build,
+    evaluate,
+    export,
+    importing,
+    inspect,
+    keygen,
+    listing,
+    predict,
+    train,
+    verify,
+)
 from stifel_factory.core.errors import FactoryError
 
+_COMMANDS = (build, verify, keygen, listing, inspect, export, importing, train, evaluate, predict)
 _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[
-        module.command for module in (build, verify, keygen, listing, inspect, export, importing)
-    ],
+    commands=[module.command for module in _COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="stifel-factory")

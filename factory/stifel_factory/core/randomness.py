@@ -10,12 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_intdigest
 
+from stifel_factory.core.errors import UsageError
+
 T = TypeVar("T")
 Words = NDArray[np.uint64]
 
 _WORD = 2**64
 _SPARE_BITS = 24  # a draw is uniform to within 2^-24
 _FEISTEL_ROUNDS = 8
+
+
+def require_seed(seed: int) -> int:
+    if type(seed) is not int or not 0 <= seed < _WORD:
+        raise UsageError("The seed must be a whole number from 0 to 2^64 - 1.")
+    return seed
 
 
 def key(*parts: object) -> int:

@@ -8,6 +8,7 @@ from pydantic import PrivateAttr
 
 from stifel_factory.core.errors import DataError, UsageError, shorten
 from stifel_factory.core.options import Options, parse_options
+from stifel_factory.core.randomness import require_seed
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.tasks import TASKS
@@ -53,8 +54,7 @@ class Generator(Options):
 
     @classmethod
     def configure(cls, options: Mapping[str, object], seed: int = 0) -> Self:
-        if type(seed) is not int or not 0 <= seed < 2**64:
-            raise UsageError("The seed must be a whole number from 0 to 2^64 - 1.")
+        require_seed(seed)
         generator = parse_options(cls, options, cls.name)
         generator._seed = seed if cls.seeded else 0
         return generator

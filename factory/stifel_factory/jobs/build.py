@@ -1,5 +1,6 @@
 """`build`: make the shards of a recipe over a range, and finish with the manifest."""
 
+import math
 import shutil
 import time
 from collections.abc import Mapping
@@ -156,7 +157,7 @@ class _Journal:
     def __init__(self, folder: Folder, plan: Plan) -> None:
         self._folder, self._target = folder, plan.target
         self._pending: dict[int, Entry] = {}
-        self._last_record = time.monotonic()
+        self._last_record = -math.inf  # the first shard is recorded at once, for those who follow
         # A finished dataset stays finished until something in it changes, so a job that is
         # refused before its first shard leaves it usable.
         self._begun = plan.previous is None

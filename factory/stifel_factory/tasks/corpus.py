@@ -21,7 +21,7 @@ def corpus_task(name: str, language: Language) -> Task:
             and row["split"] in SPLITS
         )
 
-    return Task(name, COLUMNS, check, language)
+    return Task(name, COLUMNS, check, ("prompt",), language.prompt, language)
 
 
 def split_at(place: int, shares: Shares) -> str:

@@ -14,9 +14,9 @@ from stifel_factory.tasks.base import Row, Task
 STATE = ("theta1", "theta2", "p1", "p2")
 DECIMALS = 6
 GRAVITY_HUNDREDTHS = 981
-MAX_ANGLE = 10
 
 _ONE = 10**30
+_TWO_PI = 6_283185307179586476925286766559
 _UNIT: int = _ONE // 10**DECIMALS
 
 
@@ -35,8 +35,6 @@ def spell_fixed(millionths: int) -> str:
 
 def energy(theta1: int, theta2: int, p1: int, p2: int) -> int:
     """From millionths to millionths of a joule, in integers of 30 decimals."""
-    if max(abs(theta1), abs(theta2)) > MAX_ANGLE * 10**DECIMALS:
-        raise ValueError(f"an angle must be within ±{MAX_ANGLE} radians")
     theta1, theta2, p1, p2 = (value * _UNIT for value in (theta1, theta2, p1, p2))
     cos_d = _cos(theta1 - theta2)
     moving = p1 * p1 + 2 * p2 * p2 - 2 * p1 * p2 * cos_d // _ONE
@@ -46,6 +44,7 @@ def energy(theta1: int, theta2: int, p1: int, p2: int) -> int:
 
 
 def _cos(x: int) -> int:
+    x %= _TWO_PI
     total = term = _ONE
     square, order = x * x // _ONE, 0
     while term:
@@ -60,4 +59,6 @@ def _check(row: Row) -> bool:
     return abs(energy(*(read_fixed(row[name]) for name in STATE)) - read_fixed(row["energy"])) <= 1
 
 
-TASK = Task("pendulum", (*STATE, "energy"), _check)
+TASK = Task(
+    "pendulum", (*STATE, "energy"), _check, STATE, lambda text: spell_fixed(read_fixed(text))
+)

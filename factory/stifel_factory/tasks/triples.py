@@ -1,5 +1,9 @@
 """Triples (a, b, c) and their two labels."""
 
+import re
+
+from stifel_factory.core.errors import shorten
+from stifel_factory.core.ranges import MAX_NUMBER_DIGITS
 from stifel_factory.tasks.base import Row, Task
 
 Triple = tuple[int, int, int]
@@ -32,4 +36,12 @@ def _check(row: Row) -> bool:
     )
 
 
-TASK = Task("triples", SIDES, _check)
+def _read_side(text: str) -> str:
+    if len(text) > MAX_NUMBER_DIGITS:
+        raise ValueError(f"a number has more than {MAX_NUMBER_DIGITS:,} digits")
+    if not (match := re.fullmatch(r"\+?0*([1-9][0-9]*)", text.strip())):
+        raise ValueError(f"{shorten(text)!r} is not a positive whole number written in digits")
+    return match[1]
+
+
+TASK = Task("triples", SIDES, _check, SIDES, _read_side)

@@ -1,0 +1,93 @@
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from stifel_factory.cli import common
+
+Scores = dict[str, Any]
+
+
+@click.command("eval")
+@click.argument("model")
+@click.argument("data", metavar="[DIR]", required=False)
+@click.option("--split", metavar="NAME", help="Score only this split of DIR.")
+@click.option("--scale", metavar="LIST", help="In place of DIR, fixed suites such as 1e3,1e9,1e50.")
+@click.option("--attacks", metavar="SUITE", help="With --scale: codes or suites. Default: all.")
+@click.option("--rows", type=int, metavar="N", help="With --scale: rows an attack. Default: 1000.")
+@click.option("--scale-of-c", is_flag=True, help="Read a scale as the size of c, not of n.")
+@click.option("--label", default="is_stifel", metavar="COLUMN", help="Or is_pythagorean.")
+@click.option("--brief", is_flag=True, help="Leave out the line for each attack.")
+@common.plugin_option
+@common.json_option
+def command(as_json: bool, brief: bool, **arguments: Any) -> None:
+    """Score a model on a dataset, or by scale.
+
+    MODEL is a model's folder, module:function, or one of rule:gap, rule:last-digit, rule:float64
+    and rule:exact.
+    """
+    from stifel_factory.models.evaluation import evaluate
+
+    result = evaluate(**arguments)
+    if "bias" in result:
+        rows = _energy_rows(result)
+    else:
+        rows = _triple_rows(result.get("scales") or {"": result}, brief)
+    common.report(as_json, result, common.table(rows, numeric=True))
+
+
+def _percent(share: float | None) -> str:
+    if share is None:
+        return "n/a"
+    # Never round a miss up to a perfect score.
+    return f"{min(share, 0.9999) if share < 1 else share:.2%}"
+
+
+def _triple_rows(columns: dict[str, Scores], brief: bool) -> list[list[str]]:
+    def row(name: str, cell: Callable[[Scores], str]) -> list[str]:
+        return [name, *map(cell, columns.values())]
+
+    def worst(scores: Scores) -> str:
+        name = scores["worst_attack"]
+        return f"{name} {_percent(scores['groups'][name]['accuracy'])}" if name else "n/a"
+
+    def group(name: str) -> Callable[[Scores], str]:
+        def cell(scores: Scores) -> str:
+            found = scores["groups"][name]
+            few: bool = found["rows"] > 10 >= (found["distinct"] or found["rows"])
+            return f"({found['distinct']} distinct) " * few + _percent(found["accuracy"])
+
+        return cell
+
+    first = next(iter(columns.values()))
+    rows = [
+        [first["label"], *columns],
+        row("balanced accuracy", lambda scores: _percent(scores["balanced_accuracy"])),
+        row("accuracy", lambda scores: _percent(scores["accuracy"])),
+        row("true triples", lambda scores: _percent(scores["true_triple_rate"])),
+        row("worst attack", worst),
+    ]
+    if "suites" in first:
+        rows += [
+            row("paper attacks", lambda scores: _percent(scores["suites"]["paper"])),
+            row("gap attacks", lambda scores: _percent(scores["suites"]["gap"])),
+            row(
+                "rule:gap, balanced", lambda scores: _percent(scores["rule_gap_balanced_accuracy"])
+            ),
+        ]
+    rows += [
+        row("rows", lambda scores: f"{scores['rows']:,}"),
+        row("data digest", lambda scores: scores["digest"][:12]),
+    ]
+    if not brief:
+        rows += [row("", lambda scores: ""), *(row(name, group(name)) for name in first["groups"])]
+    return rows
+
+
+def _energy_rows(scores: Scores) -> list[list[str]]:
+    joules = ("bias", "mean_absolute_error", "root_mean_square_error", "mean_prediction")
+    return [
+        *([name.replace("_", " "), f"{scores[name]:.3f} J"] for name in joules),
+        ["within 1 J", _percent(scores["accuracy"])],
+        ["rows", f"{scores['rows']:,}"],
+    ]

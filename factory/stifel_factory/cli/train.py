@@ -1,0 +1,58 @@
+import logging
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from stifel_factory.cli import common
+
+
+@click.command("train")
+@click.argument("kind")
+@click.argument("data", metavar="DIR")
+@click.option("--out", metavar="MODEL", help="Default: models/KIND.")
+@click.option("--preset", metavar="NAME", help="`factory list` shows them.")
+@click.option("--seed", type=int, default=0, metavar="N", help="Default: 0.")
+@common.set_option("A setting of the model; `factory list` shows them.")
+@click.option("--follow", is_flag=True, help="Read shards in order, as a running build adds them.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(min=0),
+    default=60,
+    metavar="SECONDS",
+    help="With --follow, give up on a build that adds nothing for this long. Default: 60.",
+)
+@click.option(
+    "--device", metavar="NAME", help="cuda, mps or cpu. Default: the first that is there."
+)
+@click.option(
+    "--checkpoint-seconds",
+    type=click.FloatRange(min=0),
+    default=10,
+    metavar="SECONDS",
+    help="The most work that a kill can cost. Default: 10.",
+)
+@common.plugin_option
+@common.json_option
+def command(values: dict[str, str], as_json: bool, **arguments: Any) -> None:
+    """Train a model on a dataset. After a kill, the same command resumes.
+
+    KIND is gbdt, transformer or cell.
+    """
+    from stifel_factory.core.progress import log
+    from stifel_factory.models.training import torchrun_rank, train
+
+    speaks = torchrun_rank()[0] == 0
+    if not speaks:
+        log.setLevel(logging.WARNING)
+    result = asdict(train(settings=values, **arguments))
+    result |= result.pop("details")
+    if speaks:
+        rows = [(name.replace("_", " "), _spell(value)) for name, value in result.items()]
+        common.report(as_json, result, common.table(rows))
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else str(value)

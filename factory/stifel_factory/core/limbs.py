@@ -1,0 +1,81 @@
+"""Columns of decimal strings as digits, limbs or floats, without a Python object per row."""
+
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from stifel_factory.core.digits import string_buffers
+
+Floats = NDArray[np.float64]
+Limbs = NDArray[np.int64]
+Column: TypeAlias = pa.ChunkedArray
+
+NO_DIGIT = 10
+LARGEST_FLOAT = 1e300
+"""Where floats are made to saturate. LightGBM treats anything larger alike."""
+
+_LIMB_DIGITS = 8
+_LIMB = 10**_LIMB_DIGITS
+# A product of two limbs, or of their sums, is below 4e16, and an int64 holds 230 of those.
+_PRODUCTS_BETWEEN_CARRIES = 100
+
+
+def longest(*columns: Column) -> int:
+    return max(int(pc.max(pc.binary_length(column)).as_py() or 0) for column in columns)
+
+
+def to_digits(column: Column, width: int, padding: int = 0) -> NDArray[np.uint8]:
+    """(rows, width), least significant first. Past a number's end stands `padding`."""
+    filled = pc.ascii_lpad(column.combine_chunks(), width, chr(ord("0") + padding))
+    digits: NDArray[np.uint8] = string_buffers(filled)[1].reshape(-1, width)[:, ::-1] - ord("0")
+    return digits
+
+
+def to_float64(column: Column) -> Floats:
+    """Correctly rounded, and saturating instead of becoming infinite."""
+    values: Floats = pc.cast(column, pa.float64()).to_numpy()
+    return np.clip(values, -LARGEST_FLOAT, LARGEST_FLOAT)
+
+
+def to_limbs(column: Column, digits: int) -> Limbs:
+    """(limbs, rows) in base 10^8, least significant first."""
+    count = -(-digits // _LIMB_DIGITS)
+    filled = pc.ascii_lpad(column.combine_chunks(), count * _LIMB_DIGITS, "0")
+    eights = string_buffers(filled)[1].view("<u8") & 0x0F0F0F0F0F0F0F0F
+    # Each word holds eight digits. Neighbours are joined into pairs, fours and then all eight.
+    eights = (eights * 10 + (eights >> 8)) & 0x00FF00FF00FF00FF
+    eights = (eights * 100 + (eights >> 16)) & 0x0000FFFF0000FFFF
+    eights = (eights * 10_000 + (eights >> 32)) & 0xFFFFFFFF
+    return np.ascontiguousarray(eights.reshape(-1, count).T[::-1], dtype=np.int64)
+
+
+def sum_of_products(*pairs: tuple[Limbs, Limbs]) -> Limbs:
+    """Exact. The factors may be sums or differences of two sets of limbs."""
+    total = np.zeros((max(len(x) + len(y) for x, y in pairs) + 1, pairs[0][0].shape[1]), np.int64)
+    for x, y in pairs:
+        for place, limb in enumerate(x):
+            total[place : place + len(y)] += limb * y
+            if place % _PRODUCTS_BETWEEN_CARRIES == _PRODUCTS_BETWEEN_CARRIES - 1:
+                total = _carried(total)
+    return total
+
+
+def limbs_to_float64(limbs: Limbs) -> Floats:
+    """Rounded only at the end, so zero stays zero and a small difference stays exact."""
+    value = np.zeros(limbs.shape[1])
+    for limb in _carried(limbs)[::-1]:
+        value = np.clip(value * _LIMB + limb, -LARGEST_FLOAT, LARGEST_FLOAT)
+    return value
+
+
+def _carried(limbs: Limbs) -> Limbs:
+    """The same values, with all limbs but the top one within half the base, of either sign."""
+    limbs = limbs.copy()
+    for place in range(len(limbs) - 1):
+        carry = (limbs[place] + _LIMB // 2) // _LIMB
+        limbs[place] -= carry * _LIMB
+        limbs[place + 1] += carry
+    return limbs

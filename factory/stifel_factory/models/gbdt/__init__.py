@@ -1,0 +1,1 @@
+"""LightGBM on triples or on the pendulum."""

@@ -1,0 +1,1 @@
+"""The torch models, and the one loop that trains them."""

@@ -1,0 +1,81 @@
+"""A network that learns one step of long multiplication, from the steps of the training triples."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from stifel_factory.models.neural import long_multiplication as wiring
+from stifel_factory.models.neural.long_multiplication import INPUTS, REACHABLE, Digits, address
+from stifel_factory.models.neural.network import Network
+from stifel_factory.models.settings import NetworkSettings
+from stifel_factory.scoring.predictor import Answers
+
+
+def _right_step(x: Digits, y: Digits, accumulator: Digits, carry: Digits) -> tuple[Digits, Digits]:
+    """The teacher. It gives the targets and the final count, and has no part in a prediction."""
+    carry, digit = np.divmod(x * y + accumulator + carry, 10)
+    return digit, carry
+
+
+class Cell(Network):
+    rows_at_once = 512
+    seen: Tensor
+
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__(settings)
+        width = settings.width
+        self.digits = nn.Embedding(len(INPUTS) * 10, width)  # by role and digit
+        hidden = [
+            part for _ in range(settings.layers) for part in (nn.Linear(width, width), nn.GELU())
+        ]
+        self.body = nn.Sequential(nn.GELU(), *hidden, nn.Linear(width, 2 * 10))
+        # Which inputs the stream has shown so far. Each counts the same in the loss: by their
+        # frequency, rare ones such as 9 × 9 + 9 + 9 would hardly be learned.
+        self.register_buffer("seen", torch.zeros(INPUTS.shape[1], dtype=torch.bool))
+
+    def forward(self, batch: pa.Table) -> Tensor:
+        shown = self.seen.cpu().numpy().copy()
+
+        def teach(*inputs: Digits) -> tuple[Digits, Digits]:
+            shown[address(*inputs)] = True
+            return _right_step(*inputs)
+
+        wiring.decide(batch, teach)
+        self.seen.copy_(torch.from_numpy(shown))
+        inputs = INPUTS[:, shown]
+        targets = self.tensor(np.column_stack(_right_step(*inputs)))
+        return nn.functional.cross_entropy(self._logits(inputs).flatten(0, 1), targets.flatten())
+
+    def answer(self, batch: pa.Table, label: str) -> Answers:
+        digits, carries = self._outputs
+
+        def look_up(*inputs: Digits) -> tuple[Digits, Digits]:
+            where = address(*inputs).astype(np.intp)
+            return digits.take(where), carries.take(where)
+
+        return np.asarray(getattr(wiring.decide(batch, look_up), label), np.float64)
+
+    def report(self) -> dict[str, Any]:
+        right = (self._outputs == np.array(_right_step(*INPUTS))).all(axis=0)[REACHABLE]
+        return {
+            "reachable_inputs": len(right),
+            "inputs_seen": int(self.seen.sum()),
+            "inputs_right": int(right.sum()),
+            "right_at_every_length": bool(right.all()),
+        }
+
+    @cached_property
+    def _outputs(self) -> Digits:
+        """(2, inputs): the trained network's own digit and carry for every input."""
+        with torch.no_grad():
+            return self._logits(INPUTS).argmax(2).T.cpu().numpy().astype(np.int16, order="C")
+
+    def _logits(self, inputs: Digits) -> Tensor:
+        roles = 10 * np.arange(len(inputs))
+        one_hot = nn.functional.one_hot(self.tensor(inputs.T + roles), len(self.digits.weight))
+        logits: Tensor = self.body(one_hot.sum(1).float() @ self.digits.weight)
+        return logits.view(-1, 2, 10)  # (inputs, digit or carry, value)

@@ -1,0 +1,48 @@
+"""The device to compute on, and the other ranks under torchrun."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import distributed
+
+from stifel_factory.core.errors import UsageError, unknown
+
+
+def pick_device(name: str | None) -> torch.device:
+    """By default the first of CUDA, MPS and the CPU that is there."""
+    ranks_share_it = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    present = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available() and not ranks_share_it,
+        "cpu": True,
+    }
+    name = name or next(kind for kind, there in present.items() if there)
+    if name not in present:
+        raise unknown("device", name, present)
+    if not present[name]:
+        raise UsageError(f"torch finds no {name} device here. Leave out --device.")
+    return torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
+
+
+@contextmanager
+def process_group(device: torch.device, ranks: int) -> Iterator[None]:
+    if ranks == 1 or distributed.is_initialized():
+        yield
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()
+
+
+def seed_step(device: torch.device, seed: int) -> None:
+    """Dropout is keyed by the step, so a checkpoint needs no random state."""
+    if device.type == "cpu":
+        torch.default_generator.manual_seed(seed)  # much quicker than seeding every device
+    else:
+        torch.manual_seed(seed)

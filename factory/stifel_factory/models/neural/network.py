@@ -1,0 +1,95 @@
+"""What a network provides, and from that its training, loading and prediction."""
+
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from stifel_factory.core.randomness import key
+from stifel_factory.models.neural.hardware import pick_device, process_group
+from stifel_factory.models.neural.loop import Trainable, optimise
+from stifel_factory.models.run import Run, Trained
+from stifel_factory.models.settings import NetworkSettings, VerifierSettings
+from stifel_factory.scoring.predictor import Answers, Predictor
+
+
+class Network(Trainable):
+    rows_at_once = 256
+    """In prediction."""
+
+    def __init__(self, settings: Any) -> None:
+        super().__init__()
+
+    def prepare(self, run: Run) -> None:
+        """Look at the data before the first step, and refuse what cannot be learned from."""
+
+    def answer(self, batch: pa.Table, label: str) -> Answers:
+        raise NotImplementedError
+
+    def report(self) -> dict[str, Any]:
+        """Results of its own, after training."""
+        return {}
+
+    def tensor(self, values: Any, dtype: torch.dtype = torch.long) -> Tensor:
+        array = values.to_numpy() if isinstance(values, pa.ChunkedArray) else values
+        return torch.tensor(array, dtype=dtype, device=next(self.parameters()).device)
+
+    @classmethod
+    def fit(cls, settings: NetworkSettings, run: Run) -> Trained:
+        device = pick_device(run.device)
+        # The caller's random state is left as it was.
+        with torch.random.fork_rng(devices=[]), process_group(device, run.job.ranks):
+            torch.manual_seed(key(run.job.seed, "weights") % 2**63)
+            network = cls(settings).to(device)
+            network.prepare(run)
+            results = optimise(network, settings, run)
+        weights = safetensors.torch.save(network.cpu().eval().state_dict())
+        parameters = sum(weight.numel() for weight in network.parameters())
+        results |= {"parameters": parameters, "device": device.type, **network.report()}
+        return Trained("weights.safetensors", weights, results)
+
+    @classmethod
+    def restore(cls, settings: NetworkSettings, weights: bytes) -> Self:
+        with torch.random.fork_rng(devices=[]):
+            network = cls(settings)
+        network.load_state_dict(safetensors.torch.load(weights))
+        return network.to(pick_device(None)).eval()
+
+    @classmethod
+    def load(cls, settings: NetworkSettings, task: str, weights: bytes) -> Predictor:
+        return NetworkPredictor(cls.restore(settings, weights))
+
+
+class NetworkPredictor(Predictor):
+    def __init__(self, network: Network) -> None:
+        self.network = network
+
+    @torch.inference_mode()
+    def answer(self, batch: pa.Table, label: str) -> Answers:
+        size = self.network.rows_at_once
+        parts = (batch.slice(start, size) for start in range(0, batch.num_rows, size))
+        return np.concatenate([self.network.answer(part, label) for part in parts])
+
+
+class Verifier(Network):
+    """Learns one label of triples, from the label alone."""
+
+    def __init__(self, settings: VerifierSettings) -> None:
+        super().__init__(settings)
+        self.label = settings.label
+
+    def logits(self, batch: pa.Table) -> Tensor:
+        raise NotImplementedError
+
+    def prepare(self, run: Run) -> None:
+        run.require_both_classes(self.label)
+
+    def forward(self, batch: pa.Table) -> Tensor:
+        truth = self.tensor(batch[self.label], torch.float32)
+        return nn.functional.binary_cross_entropy_with_logits(self.logits(batch), truth)
+
+    def answer(self, batch: pa.Table, label: str) -> Answers:
+        return self.logits(batch).sigmoid().cpu().numpy()

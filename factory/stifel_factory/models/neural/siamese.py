@@ -1,0 +1,54 @@
+"""The study's verifier: a, b and c go through one encoder, each on its own."""
+
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from stifel_factory.core.errors import UsageError
+from stifel_factory.core.limbs import NO_DIGIT, longest, to_digits
+from stifel_factory.models.neural.layers import encoder
+from stifel_factory.models.neural.network import Verifier
+from stifel_factory.models.settings import VerifierSettings
+from stifel_factory.tasks.triples import SIDES
+
+MAX_DIGITS = 128
+
+# Ten digits, padding and a minus sign. The study gives padding the id of the digit 0, which hides
+# every zero; here it has its own.
+_VOCABULARY = 12
+
+
+class Siamese(Verifier):
+    rows_at_once = 64
+
+    def __init__(self, settings: VerifierSettings) -> None:
+        super().__init__(settings)
+        width = settings.width
+        self.tokens = nn.Embedding(_VOCABULARY, width)
+        self.positions = nn.Embedding(MAX_DIGITS, width)
+        self.entry = nn.Sequential(nn.Dropout(settings.dropout), nn.LayerNorm(width))
+        self.encoder = encoder(settings)
+        self.query = nn.Parameter(torch.randn(1, 1, width))
+        self.pool = nn.MultiheadAttention(width, num_heads=1, batch_first=True)
+        self.head = nn.Sequential(
+            nn.Linear(len(SIDES) * width, 4 * width), nn.GELU(), nn.Linear(4 * width, 1)
+        )
+
+    def logits(self, batch: pa.Table) -> Tensor:
+        vectors = torch.cat([self._read(batch[side]) for side in SIDES], dim=1)  # (rows, 3 width)
+        logits: Tensor = self.head(vectors)[:, 0]
+        return logits
+
+    def _read(self, numbers: pa.ChunkedArray) -> Tensor:
+        if (length := longest(numbers)) > MAX_DIGITS:
+            raise UsageError(
+                f"A number has {length:,} digits; the siamese model takes at most {MAX_DIGITS}. "
+                "The aligned preset and the cell take any length."
+            )
+        digits = self.tensor(to_digits(numbers, length, NO_DIGIT))  # (rows, length)
+        padding = digits == NO_DIGIT
+        hidden = self.entry(self.tokens(digits) + self.positions.weight[:length])
+        hidden = self.encoder(hidden, src_key_padding_mask=padding)  # (rows, length, width)
+        query = self.query.expand(len(hidden), -1, -1)
+        pooled: Tensor = self.pool(query, hidden, hidden, padding, need_weights=False)[0]
+        return pooled[:, 0]

@@ -1,0 +1,74 @@
+"""Whatever can be scored: a trained model, a shortcut rule or a user's function."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stifel_factory.core.errors import DataError, UsageError, shorten, unknown
+from stifel_factory.tasks import TASKS
+from stifel_factory.tasks.triples import LABELS, SIDES
+
+Answers = NDArray[Any]
+
+THRESHOLD = 0.5
+
+
+class Predictor:
+    task: str | None = None
+    """None for one that does not say."""
+    label: str | None = None
+    """The label it was trained for, if it knows only one."""
+
+    def answer(self, batch: pa.Table, label: str) -> Answers:
+        """For each row: the probability of `label`, an energy, or the text that ends a prompt."""
+        raise NotImplementedError
+
+    def __call__(self, *columns: Sequence[str | int], label: str = LABELS[0]) -> list[Any]:
+        """Answer for lists of numbers, such as a, b and c."""
+        task = TASKS[self.task or "triples"]
+        if len(columns) != len(task.inputs) or len(set(map(len, columns))) != 1:
+            raise UsageError(f"Give lists of equal length for {', '.join(task.inputs)}.")
+        try:
+            texts = [[task.read_input(str(value)) for value in column] for column in columns]
+        except ValueError as error:
+            raise UsageError(f"Cannot predict: {error}.") from None
+        if not texts[0]:
+            return []
+        batch = pa.table(dict(zip(task.inputs, texts, strict=True)))
+        return list(self.answer(batch, require_label(label)).tolist())
+
+
+class FunctionPredictor(Predictor):
+    """A user's function of lists of strings. It is shown no label and no attack."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def answer(self, batch: pa.Table, label: str) -> Answers:
+        name = getattr(self._function, "__name__", "The function")
+        try:
+            returned = self._function(*(column.to_pylist() for column in batch.columns))
+            if hasattr(returned, "detach"):  # a torch tensor
+                returned = returned.detach().tolist()
+            kind = object if "prompt" in batch.column_names else np.float64
+            answers: Answers = np.array(list(returned), kind).reshape(-1)
+        except Exception as error:
+            raise DataError(
+                f"{name} failed: {type(error).__name__}: {shorten(error, 200)}"
+            ) from error
+        if len(answers) != batch.num_rows:
+            raise DataError(f"{name} gave {len(answers):,} answers for {batch.num_rows:,} rows.")
+        if kind is np.float64 and not np.isfinite(answers).all():
+            raise DataError(f"{name} gave NaN or an infinity.")
+        if tuple(batch.column_names) == SIDES and not ((answers >= 0) & (answers <= 1)).all():
+            raise DataError(f"{name} must give probabilities from 0 to 1, not logits.")
+        return answers
+
+
+def require_label(label: str) -> str:
+    if label not in LABELS:
+        raise unknown("label", label, LABELS)
+    return label

@@ -1,0 +1,178 @@
+"""One order of the rows for each (seed, epoch), which every reader computes for itself.
+
+The shards are shuffled, taken a window at a time, and the rows of a window are shuffled together.
+That sequence is cut into steps, and each step among the ranks. Nothing in it depends on the number
+of readers, so a position means the same to all of them.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stifel_factory.core.errors import UsageError, unknown
+from stifel_factory.core.randomness import key, shuffled
+from stifel_factory.core.recipe import canonical_json
+from stifel_factory.dataset import Dataset
+
+Position = dict[str, int | str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """The arguments of `batches` and `torch`; docs/streaming.md explains them."""
+
+    batch_size: int = 1024
+    shuffle: bool = False
+    seed: int = 0
+    epoch: int = 0
+    epochs: int | None = 1
+    split: str | None = None
+    columns: Sequence[str] | None = None
+    window: int = 4
+    rank: int = 0
+    world_size: int = 1
+    position: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if min(self.batch_size, self.window) < 1 or min(self.epoch, self.epochs or 0) < 0:
+            raise UsageError("batch_size and window must be at least 1, and epochs not negative.")
+        if not 0 <= self.rank < self.world_size:
+            raise UsageError(f"The rank must be from 0 to {self.world_size - 1}, not {self.rank}.")
+
+
+class _Place(NamedTuple):
+    epoch: int
+    window: int = 0
+    row: int = 0
+
+
+class _Piece(NamedTuple):
+    """Rows still to come from one window. Only those that a reader needs are ever copied."""
+
+    place: _Place
+    table: pa.Table
+    order: NDArray[np.intp]
+
+
+class Stream:
+    """An iterator of Arrow tables. `position` is where the next one begins."""
+
+    def __init__(
+        self, dataset: Dataset, reading: Reading, worker: int = 0, workers: int = 1
+    ) -> None:
+        self._dataset, self._reading = dataset, reading
+        self._mixes_shards = reading.shuffle and not dataset.is_followed
+        self._window = reading.window if self._mixes_shards else 1
+        order = (reading.seed, self._window, self._mixes_shards) if reading.shuffle else None
+        identity = key(canonical_json(dataset.target.recipe.as_json()), dataset.target.range)
+        self._identity = f"{key(identity, reading.split, order):032x}"
+        self._place = self._read_position(reading.position)
+        self._loaded: tuple[list[int], pa.Table] | None = None
+        self.step_rows = 0
+        """The rows of the last step, over all ranks."""
+        self._batches = self._iterate(worker, workers)
+
+    @property
+    def position(self) -> Position:
+        return {"stream": self._identity, **self._place._asdict()}
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> pa.Table:
+        return next(self._batches)
+
+    def _iterate(self, worker: int, workers: int) -> Iterator[pa.Table]:
+        reading, turns = self._reading, count()
+        while reading.epochs is None or self._place.epoch < reading.epoch + reading.epochs:
+            for pieces, place in self._steps(self._place):
+                self._place, self.step_rows = place, sum(len(piece.order) for piece in pieces)
+                # Workers take turns, as a DataLoader asks them.
+                if next(turns) % workers == worker:
+                    yield _share(pieces, reading.rank, reading.world_size)
+
+    def _steps(self, start: _Place) -> Iterator[tuple[list[_Piece], _Place]]:
+        """The rest of an epoch: each step's rows, and the place after them."""
+        reading, dataset = self._reading, self._dataset
+        step_rows = reading.batch_size * reading.world_size
+        pending: deque[_Piece] = deque()
+        rows = 0
+        for piece in self._windows(start):
+            pending.append(piece)
+            rows += len(piece.order)
+            # A row for each rank is held back, so that none is left without a last batch.
+            while rows >= step_rows + reading.world_size:
+                rows -= step_rows
+                yield _take(pending, step_rows), pending[0].place
+        if not rows:
+            raise dataset.no_rows_in(reading.split)
+        if rows < reading.world_size:
+            raise UsageError(f"{rows} rows cannot be shared among {reading.world_size} ranks.")
+        yield list(pending), _Place(start.epoch + 1)
+
+    def _windows(self, start: _Place) -> Iterator[_Piece]:
+        seed, shard_count = self._reading.seed, self._dataset.shard_count
+        shards: Sequence[int] | NDArray[np.intp] = range(shard_count)
+        if self._mixes_shards:
+            shards = shuffled(shard_count, seed, start.epoch, "shards")
+        for window in range(start.window, -(-shard_count // self._window)):
+            first = window * self._window
+            table = self._load(sorted(map(int, shards[first : first + self._window])))
+            if self._reading.shuffle:
+                order = shuffled(table.num_rows, seed, start.epoch, window)
+            else:
+                order = np.arange(table.num_rows)
+            row = start.row if window == start.window else 0
+            if row < len(order):
+                yield _Piece(_Place(start.epoch, window, row), table, order[row:])
+
+    def _load(self, ordinals: list[int]) -> pa.Table:
+        """A dataset that fits one window is read once, however many epochs there are."""
+        if self._loaded is None or self._loaded[0] != ordinals:
+            self._loaded = None
+            tables = [self._select(self._dataset.shard(i, self._reading.split)) for i in ordinals]
+            self._loaded = ordinals, pa.concat_tables(tables).combine_chunks()
+        return self._loaded[1]
+
+    def _select(self, table: pa.Table) -> pa.Table:
+        for name in self._reading.columns or ():
+            if name not in table.column_names:
+                raise unknown("column", name, table.column_names)
+        return table.select(list(self._reading.columns)) if self._reading.columns else table
+
+    def _read_position(self, position: Mapping[str, Any] | None) -> _Place:
+        if position is None:
+            return _Place(self._reading.epoch)
+        if position.get("stream") != self._identity:
+            raise UsageError(
+                "This position is from another dataset, split, seed, shuffle or window."
+            )
+        return _Place(*(int(position[name]) for name in _Place._fields))
+
+
+def _take(pending: deque[_Piece], rows: int) -> list[_Piece]:
+    taken = []
+    while rows:
+        place, table, order = pending.popleft()
+        taken.append(_Piece(place, table, order[:rows]))
+        if len(order) > rows:
+            pending.appendleft(_Piece(place._replace(row=place.row + rows), table, order[rows:]))
+        rows -= len(taken[-1].order)
+    return taken
+
+
+def _share(pieces: list[_Piece], rank: int, ranks: int) -> pa.Table:
+    total = sum(len(piece.order) for piece in pieces)
+    start, stop = total * rank // ranks, total * (rank + 1) // ranks
+    tables = []
+    for piece in pieces:
+        if len(rows := piece.order[max(start, 0) : max(stop, 0)]):
+            tables.append(piece.table.take(rows))
+        start, stop = start - len(piece.order), stop - len(piece.order)
+    return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
