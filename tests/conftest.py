@@ -27,3 +27,17 @@ def dataset(pristine, tmp_path):
 @pytest.fixture
 def keys(tmp_path):
     return keygen(tmp_path / "key")
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    """Small datasets that many tests read and none changes."""
+    made = {}
+
+    def built(generator, rows=None, **options):
+        name = repr((generator, rows, options))
+        if name not in made:
+            made[name] = build(generator, rows, tmp_path_factory.mktemp(generator), options=options)
+        return made[name].path
+
+    return built

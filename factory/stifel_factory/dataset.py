@@ -185,6 +185,11 @@ class Dataset:
         if empty:
             raise self.no_rows_in(split)
 
+    def sample(self, count: int) -> list[int]:
+        """Up to `count` ordinals, from the first to the last. Of a running build, the first."""
+        count = 1 if self.is_followed else min(count, self.shard_count)
+        return [step * (self.shard_count - 1) // max(count - 1, 1) for step in range(count)]
+
     def no_rows_in(self, split: str | None) -> UsageError:
         return UsageError(
             f"{self.folder} has no {split} rows. `factory inspect` shows its splits, and "

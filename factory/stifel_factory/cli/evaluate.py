@@ -11,13 +11,15 @@ Scores = dict[str, Any]
 @click.command("eval")
 @click.argument("model")
 @click.argument("data", metavar="[DIR]", required=False)
-@click.option("--split", metavar="NAME", help="Score only this split of DIR.")
+@click.option(
+    "--split", metavar="NAME", help="For a corpus. Default: test if it has one, else validation."
+)
 @click.option("--scale", metavar="LIST", help="In place of DIR, fixed suites such as 1e3,1e9,1e50.")
 @click.option("--attacks", metavar="SUITE", help="With --scale: codes or suites. Default: all.")
 @click.option("--rows", type=int, metavar="N", help="With --scale: rows an attack. Default: 1000.")
 @click.option("--scale-of-c", is_flag=True, help="Read a scale as the size of c, not of n.")
 @click.option("--label", default="is_stifel", metavar="COLUMN", help="Or is_pythagorean.")
-@click.option("--brief", is_flag=True, help="Leave out the line for each attack.")
+@click.option("--brief", is_flag=True, help="Leave out the single attacks or failures.")
 @common.plugin_option
 @common.json_option
 def command(as_json: bool, brief: bool, **arguments: Any) -> None:
@@ -29,11 +31,17 @@ def command(as_json: bool, brief: bool, **arguments: Any) -> None:
     from stifel_factory.models.evaluation import evaluate
 
     result = evaluate(**arguments)
+    failures = ["{prompt} {answer!r}, not {exact}".format(**f) for f in result.get("failures", ())]
     if "bias" in result:
         rows = _energy_rows(result)
+    elif "failures" in result:
+        rows = _corpus_rows(result)
     else:
         rows = _triple_rows(result.get("scales") or {"": result}, brief)
-    common.report(as_json, result, common.table(rows, numeric=True))
+    lines = common.table(rows, numeric=True)
+    if failures and not brief:
+        lines += ["", "Some failures:", *failures]
+    common.report(as_json, result, lines)
 
 
 def _percent(share: float | None) -> str:
@@ -82,6 +90,19 @@ def _triple_rows(columns: dict[str, Scores], brief: bool) -> list[list[str]]:
     if not brief:
         rows += [row("", lambda scores: ""), *(row(name, group(name)) for name in first["groups"])]
     return rows
+
+
+def _corpus_rows(scores: Scores) -> list[list[str]]:
+    parts = {"exact score": scores, "seen in training": scores["seen"], "unseen": scores["unseen"]}
+    parts |= {f"operator {name}": part for name, part in scores["groups"].items()}
+    parts |= scores.get("subsets", {})
+    rows = [[name, _percent(part["accuracy"]), f"{part['rows']:,}"] for name, part in parts.items()]
+    rows += [
+        [name.replace("_", " "), f"{scores[name]:.4g}", ""]
+        for name in ("mean_absolute_error", "cross_entropy")
+        if scores.get(name) is not None
+    ]
+    return [[scores["split"], "", "rows"], *rows, ["unreadable", "", f"{scores['unreadable']:,}"]]
 
 
 def _energy_rows(scores: Scores) -> list[list[str]]:

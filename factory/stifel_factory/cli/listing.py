@@ -12,7 +12,7 @@ def command(as_json: bool) -> None:
     """Show the generators, attacks, model presets and rules, with their options."""
     from stifel_factory.core.options import describe_options
     from stifel_factory.generators.gallery import describe_attacks, describe_generators
-    from stifel_factory.models.settings import PRESETS
+    from stifel_factory.models.presets import PRESETS
     from stifel_factory.scoring.rules import RULES
 
     generators, attacks = describe_generators(), describe_attacks()

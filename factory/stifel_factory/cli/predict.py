@@ -1,19 +1,50 @@
+from typing import Any
+
 import click
 
 from stifel_factory.cli import common
+from stifel_factory.core.errors import UsageError
 
 
 # Unknown options are let through, because an argument may be a negative number.
 @click.command("predict", context_settings={"ignore_unknown_options": True})
 @click.argument("model")
 @click.argument("words", metavar="ARG...", nargs=-1)
+@click.option(
+    "--sample",
+    type=click.IntRange(1, 10_000),
+    metavar="N",
+    help="Draw N lines from a gpt or a bigram.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**63),
+    default=0,
+    metavar="N",
+    help="For --sample. Default: 0.",
+)
 @common.json_option
-def command(model: str, words: tuple[str, ...], as_json: bool) -> None:
-    """Ask a model about a triple (3 4 5) or a pendulum's state, beside the exact answer."""
-    from stifel_factory.models.evaluation import predict
+def command(
+    model: str, words: tuple[str, ...], sample: int | None, seed: int, as_json: bool
+) -> None:
+    """Show a model's answer beside the exact one.
 
-    result = predict(model, words)
-    if "energy" in result:
+    ARG... is a triple (3 4 5), a prompt ("12+7=") or a pendulum's state.
+    """
+    from stifel_factory.models.prediction import predict
+    from stifel_factory.models.training import load_model
+
+    if bool(words) == bool(sample):
+        raise UsageError("Give an input such as 3 4 5, or --sample N.")
+    result: dict[str, Any] = (
+        {"samples": load_model(model).sample(sample, seed)} if sample else predict(model, words)
+    )
+    if sample:
+        lines = result["samples"]
+    elif "prompt" in result:
+        answer = result["answer"] or "nothing; the prompt is of a form that it was not trained on"
+        lines = [f"model: {answer}", f"exact: {result['exact']}"]
+    elif "energy" in result:
         lines = [f"model: {result['energy']:.6f} J", f"exact: {result['exact']} J"]
     else:
         spelled = {True: "yes", False: "no"}

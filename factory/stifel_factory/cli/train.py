@@ -37,7 +37,7 @@ from stifel_factory.cli import common
 def command(values: dict[str, str], as_json: bool, **arguments: Any) -> None:
     """Train a model on a dataset. After a kill, the same command resumes.
 
-    KIND is gbdt, transformer or cell.
+    KIND is gbdt, transformer, cell, gpt, bigram or neighbours.
     """
     from stifel_factory.core.progress import log
     from stifel_factory.models.training import torchrun_rank, train

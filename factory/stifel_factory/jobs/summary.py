@@ -43,13 +43,13 @@ def summarise(path: PathLike, every_shard: bool = False) -> dict[str, Any]:
 
 
 def _count_classes(dataset: Dataset, columns: list[str], every_shard: bool) -> dict[str, Any]:
-    shards = dataset.shard_count if every_shard else min(dataset.shard_count, SAMPLED_SHARDS)
+    ordinals = dataset.sample(dataset.shard_count if every_shard else SAMPLED_SHARDS)
     counts: dict[str, Counter[str]] = {name: Counter() for name in columns}
     prompts: dict[str, list[Hashes]] = defaultdict(list)
     counted = 0
-    with Progress("inspect", shards, "shards") as progress:
-        for step in range(shards if columns else 0):
-            frame = pl.DataFrame(dataset.shard(step * dataset.shard_count // shards))
+    with Progress("inspect", len(ordinals), "shards") as progress:
+        for ordinal in ordinals if columns else ():
+            frame = pl.DataFrame(dataset.shard(ordinal))
             counted += frame.height
             for name in columns:
                 counts[name].update(dict(frame[name].cast(pl.String).value_counts().rows()))

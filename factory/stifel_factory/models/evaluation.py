@@ -1,26 +1,31 @@
-"""`evaluate` and `predict`: any model, on a dataset, on the suites by scale, or on typed input."""
+"""`evaluate`: any model, on a dataset or on the suites by scale."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from stifel_factory.core.errors import UsageError
+from stifel_factory.core.errors import FactoryError, UsageError
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.progress import Progress, log
 from stifel_factory.core.ranges import RowRange, parse_number
 from stifel_factory.dataset import Dataset
 from stifel_factory.generators.attacks.catalogue import expand
+from stifel_factory.generators.registry import generator_for
 from stifel_factory.models.training import ModelLike, load_model
-from stifel_factory.scoring.metrics import Scores, score
-from stifel_factory.scoring.predictor import THRESHOLD, Predictor, require_label
+from stifel_factory.scoring.corpus import CorpusTally, plain_prompt
+from stifel_factory.scoring.energy import EnergyTally
+from stifel_factory.scoring.predictor import Predictor, require_label
 from stifel_factory.scoring.rules import Rule
 from stifel_factory.scoring.suite import ROWS_AN_ATTACK, numbers_at, suite
+from stifel_factory.scoring.tally import Scores, Tally
+from stifel_factory.scoring.triples import TripleTally
 from stifel_factory.shards.digest import content_digest
-from stifel_factory.tasks import TASKS, pendulum
-from stifel_factory.tasks.triples import LABELS
+from stifel_factory.tasks.corpus import SPLITS
+from stifel_factory.tasks.triples import LABELS, SIDES
 
 _BATCH_ROWS = 10_000
+_MAX_REMEMBERED_ROWS = 5_000_000
 
 
 def evaluate(
@@ -58,46 +63,51 @@ def evaluate(
     }
 
 
-def predict(model: ModelLike, words: Sequence[str]) -> dict[str, Any]:
-    """The model's answer for one typed input, beside the exact one."""
-    predictor = load_model(model)
-    task = TASKS[predictor.task or "triples"]
-    words = words if len(words) == len(task.inputs) else " ".join(words).replace(",", " ").split()
-    if len(words) != len(task.inputs):
-        raise UsageError(f"This model takes {len(task.inputs)} numbers: {' '.join(task.inputs)}.")
-    columns = [[word.rstrip(",")] for word in words]
-    labels = [predictor.label] if predictor.label else LABELS
-    answers = [predictor(*columns, label=label)[0] for label in labels]
-    inputs = {n: task.read_input(word) for n, [word] in zip(task.inputs, columns, strict=True)}
-    if task is pendulum.TASK:
-        exact = pendulum.energy(*map(pendulum.read_fixed, inputs.values()))
-        return {**inputs, "energy": answers[0], "exact": pendulum.spell_fixed(exact)}
-    verdicts = {
-        label: {
-            "probability": probability,
-            "answer": probability >= THRESHOLD,
-            "exact": bool(Rule("rule:exact")(*columns, label=label)[0]),
-        }
-        for label, probability in zip(labels, answers, strict=True)
-    }
-    return {**inputs, **verdicts}
-
-
 def _on_dataset(predictor: Predictor, dataset: Dataset, split: str | None, label: str) -> Scores:
-    _require_task(predictor, dataset.task.name)
-    with Progress("eval", dataset.rows) as progress:
-        scores = score(predictor, _batches(dataset.tables(split), progress), dataset.task, label)
-    return scores | {"digest": dataset.digest}
+    task, rows = dataset.task, dataset.rows
+    _require_task(predictor, task.name)
+    tally: Tally
+    if task.language:
+        splits = dataset.shard(0)["split"].to_pylist()
+        split = split or next(name for name in SPLITS[::-1] if name in splits)
+        rows = rows * splits.count(split) // len(splits)
+        tally = CorpusTally(task.language, _training_prompts(predictor, dataset))
+    elif task.name in ("triples", "pendulum"):
+        tally = TripleTally(label) if task.name == "triples" else EnergyTally()
+    else:
+        raise UsageError(f"There are no scores for {task.name} data.")
+    with Progress("eval", rows) as progress:
+        scores = tally.run(predictor, _batches(dataset.tables(split), progress), task.inputs, label)
+    return scores | {"split": split, "digest": dataset.digest}
+
+
+def _training_prompts(predictor: Predictor, dataset: Dataset) -> set[str] | None:
+    """What the model was trained on: regenerated if need be, and None if that cannot be known."""
+    own = dataset.target.recipe, dataset.target.range
+    recipe, rows = predictor.trained_on or own
+    if rows.rows > _MAX_REMEMBERED_ROWS:
+        return None
+    try:
+        tables = (
+            dataset.shard(i)
+            if (recipe, rows) == own
+            else generator_for(recipe).table(rows.shard(i))
+            for i in range(rows.shard_count)
+        )
+        trained = (t.filter(pc.equal(t["split"], "train"))["prompt"].to_pylist() for t in tables)
+        return {plain_prompt(prompt) for prompts in trained for prompt in prompts}
+    except FactoryError:  # an import, or a plugin that is not loaded
+        return None
 
 
 def _at_scale(
     predictor: Predictor, name: str, numbers: RowRange, codes: Sequence[str], rows: int, label: str
 ) -> Scores:
-    table, task = suite(numbers, codes, rows), TASKS["triples"]
+    table = suite(numbers, codes, rows)
     with Progress(f"eval {name}", table.num_rows) as progress:
-        scores = score(predictor, _batches([table], progress), task, label)
+        scores = TripleTally(label).run(predictor, _batches([table], progress), SIDES, label)
     absent = {code: {"accuracy": None, "rows": 0, "distinct": 0} for code in codes}
-    shortcut = score(Rule("rule:gap"), [table], task, label)
+    shortcut = TripleTally(label).run(Rule("rule:gap"), [table], SIDES, label)
     return scores | {
         "groups": absent | scores["groups"],
         "suites": {suite_name: _mean_over(scores, suite_name) for suite_name in ("paper", "gap")},

@@ -63,10 +63,7 @@ class Run:
 
     def require_both_classes(self, label: str) -> None:
         dataset, found = self.dataset, set[bool]()
-        shards = min(dataset.shard_count, _SHARDS_SEARCHED_FOR_A_CLASS)
-        spread = 1 if dataset.is_followed else (dataset.shard_count - 1) / max(shards - 1, 1)
-        for step in range(shards):
-            table = dataset.shard(round(step * spread))
+        for table in map(dataset.shard, dataset.sample(_SHARDS_SEARCHED_FOR_A_CLASS)):
             if label not in table.column_names:
                 found = {True}
                 break

@@ -1,12 +1,10 @@
-"""Kinds, their settings and their presets, as data. Imports neither torch nor LightGBM."""
+"""What `--set` can change, for each kind of model. Imports neither torch nor LightGBM."""
 
-from collections.abc import Mapping
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from stifel_factory.core.errors import UsageError, unknown
-from stifel_factory.core.options import Options, parse_options
+from stifel_factory.core.options import Options
 
 Label = Literal["is_stifel", "is_pythagorean"]
 
@@ -36,13 +34,17 @@ class NetworkSettings(Options):
     batch_size: int = Field(256, ge=1, le=100_000)
     """Rows a step, on each rank."""
     learning_rate: float = Field(3e-3, gt=0)
-    """The peak, after a warm-up; it then falls to 0 in a straight line."""
+    """The highest that the schedule reaches."""
+    schedule: Literal["linear", "constant", "plateau"] = "linear"
+    """linear warms up and falls to 0; plateau halves when validation stalls five times."""
     weight_decay: float = Field(0.01, ge=0)
     """AdamW's, on matrices."""
     width: int = Field(64, ge=1, le=8192)
     """The size of an embedding."""
     layers: int = Field(2, ge=1, le=64)
     """The depth."""
+    clip: float = Field(1.0, ge=0)
+    """The largest norm of a gradient; 0 for no limit."""
 
 
 class TransformerSettings(NetworkSettings):
@@ -68,102 +70,53 @@ class AlignedSettings(VerifierSettings):
     """How many columns a layer sees: its own, and those just below it."""
 
 
-class Preset(NamedTuple):
-    kind: str
-    name: str
-    tasks: tuple[str, ...]
-    summary: str
-    design: str
-    """The class that builds it, as module:name under models/."""
-    settings: type[Options]
-    values: Mapping[str, object] = {}
+class LoopSettings(Options):
+    """Choices of the training loop that only the GPT offers."""
 
-    def configure(self, values: Mapping[str, object]) -> Options:
-        return parse_options(self.settings, {**self.values, **values}, f"{self.kind} {self.name}")
-
-
-_TREES = "gbdt.trees:Trees"
-
-# For each kind and task, the first is the default.
-PRESETS = (
-    Preset(
-        "gbdt",
-        "default",
-        ("triples", "pendulum"),
-        "A fixed number of trees, fitted to every row of the stream.",
-        _TREES,
-        TreeSettings,
-    ),
-    Preset(
-        "gbdt",
-        "paper",
-        ("triples", "pendulum"),
-        "The study's loop: ten more trees for each shard, on float64 features.",
-        _TREES,
-        TreeSettings,
-        {
-            "features": "float64",
-            "loop": "continued",
-            "trees": 10,
-            "learning_rate": 0.05,
-            "feature_fraction": 0.9,
-            "max_shards": 1000,
-        },
-    ),
-    Preset(
-        "transformer",
-        "aligned",
-        ("triples",),
-        "Local attention over columns of digits; the worst column decides.",
-        "neural.aligned:Aligned",
-        AlignedSettings,
-        {"layers": 1, "weight_decay": 0.1},
-    ),
-    Preset(
-        "transformer",
-        "siamese",
-        ("triples",),
-        "The study's model: one encoder for a, b and c, 175,425 parameters.",
-        "neural.siamese:Siamese",
-        VerifierSettings,
-        {"dropout": 0.1, "batch_size": 128, "learning_rate": 2e-3, "steps": 3000},
-    ),
-    Preset(
-        "transformer",
-        "regressor",
-        ("pendulum",),
-        "Reads the digits of a pendulum's state and gives its energy.",
-        "neural.regressor:Regressor",
-        TransformerSettings,
-        {"batch_size": 128, "steps": 3000},
-    ),
-    Preset(
-        "cell",
-        "default",
-        ("triples",),
-        "Learns one step of long multiplication, which a fixed loop applies.",
-        "neural.cell:Cell",
-        NetworkSettings,
-        {"width": 128, "batch_size": 64, "steps": 1500, "learning_rate": 1e-2},
-    ),
-)
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    """muon updates the blocks' matrices, and leaves the rest to AdamW."""
+    updates_a_batch: int = Field(1, ge=1, le=16)
+    """Optimiser steps on each gradient."""
+    validate_every: int = Field(500, ge=1)
+    """Steps between scores on the first 2,000 validation rows."""
+    keep: Literal["last", "best"] = "last"
+    """best keeps the weights with the lowest validation loss."""
 
 
-def presets_of(kind: str) -> list[Preset]:
-    if not (found := [preset for preset in PRESETS if preset.kind == kind]):
-        raise unknown("kind of model", kind, dict.fromkeys(preset.kind for preset in PRESETS))
-    return found
+class GptSettings(LoopSettings, NetworkSettings):
+    heads: int = Field(4, ge=1)
+    """Attention heads, each of width // heads."""
+    dropout: float = Field(0.0, ge=0, lt=1)
+    """The share of attention weights and block outputs dropped in training."""
+    style: Literal["coursework", "gpt2"] = "gpt2"
+    """ReLU and no bias on query, key and value; or GELU with it."""
+    initial_scale: float = Field(0.02, gt=0)
+    """The standard deviation of the first weights."""
+    window: int = Field(0, ge=0, le=4096)
+    """Train on windows of this many tokens over joined lines; 0 for a line a row."""
+    tokens: Literal["characters", "words"] = "characters"
+    """With words, a whole word or number is one token."""
+    mask: bool = True
+    """Take the loss on answers only."""
+    constrained: bool = False
+    """Decode only digits, as many as the longest answer has."""
+    scratchpad: bool = False
+    """Rewrite lines with padded operands and reversed results, and read answers back."""
+    trace: bool = False
+    """With scratchpad, learn to write steps before the result."""
+    pad_trees: bool = False
+    """With scratchpad, pad Boolean expressions to full trees, so that a place has one role."""
+    precision: Literal["auto", "float32"] = "auto"
+    """auto trains in bfloat16 where the hardware has it."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.heads > self.width:
+            raise ValueError("there cannot be more heads than width")
+        if self.scratchpad and (self.tokens == "words" or self.constrained):
+            raise ValueError("tokens=words and constrained need scratchpad=false")
+        return self
 
 
-def find_preset(kind: str, name: str | None, task: str) -> Preset:
-    presets = presets_of(kind)
-    named = [preset for preset in presets if name in (None, preset.name)]
-    if name is not None and not named:
-        raise unknown(f"{kind} preset", name, (preset.name for preset in presets))
-    for preset in named:
-        if task in preset.tasks:
-            return preset
-    tasks = " or ".join(dict.fromkeys(task for preset in named for task in preset.tasks))
-    raise UsageError(
-        f"{kind}{f' {name}' if name else ''} learns from {tasks} data, and this is {task} data."
-    )
+class NoSettings(Options):
+    pass

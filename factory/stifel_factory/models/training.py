@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,10 +16,11 @@ from stifel_factory.core.files import PathLike, sole_writer
 from stifel_factory.core.options import Options
 from stifel_factory.core.progress import log
 from stifel_factory.core.randomness import require_seed
+from stifel_factory.core.ranges import parse_range
 from stifel_factory.generators.registry import import_user_module
 from stifel_factory.models.folder import Job, ModelFolder, ModelRecord
+from stifel_factory.models.presets import Preset, find_preset, presets_of
 from stifel_factory.models.run import Run, Trained
-from stifel_factory.models.settings import Preset, find_preset, presets_of
 from stifel_factory.scoring.predictor import FunctionPredictor, Predictor
 from stifel_factory.scoring.rules import Rule
 from stifel_factory.streaming.reader import FOLLOW_TIMEOUT, open_dataset
@@ -60,7 +62,12 @@ def train(
     """Train into `out` (default models/KIND). The same call again resumes, or finds it done."""
     presets_of(kind)
     dataset = open_dataset(data, follow=follow, timeout=timeout)
-    chosen = find_preset(kind, preset, dataset.task.name)
+    task = dataset.task.name
+    only_sums = task == "arithmetic" and all(
+        re.fullmatch(r"\d+\+\d+=", prompt)
+        for prompt in dataset.shard(0, "train")["prompt"].to_pylist()
+    )
+    chosen = find_preset(kind, preset, task, only_sums)
     configured, design = chosen.configure(settings or {}), _design_of(chosen)
     folder = ModelFolder(Path("models", kind) if out is None else out)
     rank, ranks = torchrun_rank()
@@ -117,6 +124,7 @@ def load_model(model: ModelLike) -> Predictor:
     settings = preset.configure(job.settings)
     predictor = _design_of(preset).load(settings, job.recipe.task, folder.weights(record))
     predictor.task, predictor.label = job.recipe.task, job.settings.get("label")
+    predictor.trained_on = job.recipe, parse_range(record.data_range)
     return predictor
 
 

@@ -8,6 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from stifel_factory.core.errors import DataError, UsageError, shorten, unknown
+from stifel_factory.core.ranges import RowRange
+from stifel_factory.core.recipe import Recipe
 from stifel_factory.tasks import TASKS
 from stifel_factory.tasks.triples import LABELS, SIDES
 
@@ -16,18 +18,28 @@ Answers = NDArray[Any]
 THRESHOLD = 0.5
 
 
-class Predictor:
+class Answerer:
+    def answer(self, batch: pa.Table, label: str) -> Answers:
+        """For each row: the probability of `label`, an energy, or the result of a prompt."""
+        raise NotImplementedError
+
+    def surprise(self, batch: pa.Table) -> tuple[float, int]:
+        """For a language model: its loss on the right answers, in nats, and their tokens."""
+        return 0.0, 0
+
+    def sample(self, count: int, seed: int) -> list[str]:
+        raise UsageError("Only a gpt or a bigram model can be sampled.")
+
+
+class Predictor(Answerer):
     task: str | None = None
     """None for one that does not say."""
     label: str | None = None
     """The label it was trained for, if it knows only one."""
-
-    def answer(self, batch: pa.Table, label: str) -> Answers:
-        """For each row: the probability of `label`, an energy, or the text that ends a prompt."""
-        raise NotImplementedError
+    trained_on: tuple[Recipe, RowRange] | None = None
 
     def __call__(self, *columns: Sequence[str | int], label: str = LABELS[0]) -> list[Any]:
-        """Answer for lists of numbers, such as a, b and c."""
+        """Answer for lists of inputs: a, b and c, a pendulum's state, or prompts."""
         task = TASKS[self.task or "triples"]
         if len(columns) != len(task.inputs) or len(set(map(len, columns))) != 1:
             raise UsageError(f"Give lists of equal length for {', '.join(task.inputs)}.")

@@ -21,7 +21,11 @@ def corpus_task(name: str, language: Language) -> Task:
             and row["split"] in SPLITS
         )
 
-    return Task(name, COLUMNS, check, ("prompt",), language.prompt, language)
+    def read_prompt(text: str) -> str:
+        language.solve(text)  # refuses what has no answer
+        return language.prompt(text)
+
+    return Task(name, COLUMNS, check, ("prompt",), read_prompt, language)
 
 
 def split_at(place: int, shares: Shares) -> str:

@@ -1,8 +1,9 @@
 """Any number of rows in fixed memory: rows with nearly equal features become one weighted row.
 
 Features are laid on a grid in asinh(x), which is linear near 0 and logarithmic far from it, so
-that small integers stay apart while huge values share cells. Each cell keeps a count and sums.
-When there are too many cells, the grid is made twice as coarse. No row is left out, and the result
+that small integers stay apart while huge values share cells. A cell keeps its count, and the one
+of its rows with the smallest hash. (Its mean would bias a regression on a curved function.) When
+there are too many cells, the grid is made twice as coarse. Every row is counted, and the result
 does not depend on their order.
 """
 
@@ -12,13 +13,13 @@ import numpy as np
 import polars as pl
 
 from stifel_factory.core.limbs import Floats
+from stifel_factory.core.randomness import scramble
 from stifel_factory.models.folder import Arrays
 
 MAX_CELLS = 2**17
 
-# Values are summed as whole multiples of this, so that the sums are exact in any order.
-_UNIT = 2.0**-16
-_FINEST_CELL = 2**4
+_FINEST_CELL = 2.0**-12
+_KEYS, _FEATURES = pl.col("^cell.*$"), pl.col(r"^feature\d$")
 
 
 class WeightedRows(NamedTuple):
@@ -32,35 +33,37 @@ class Summary:
         """With `classes`, rows with different targets never share a cell."""
         self._classes = classes
         columns = dict(saved or {})
-        self._cell_size = int(columns.pop("cell_size", [_FINEST_CELL])[0])
+        self._cell_size = float(columns.pop("size", [_FINEST_CELL])[0])
         self._parts = [pl.DataFrame(dict(sorted(columns.items())))] if columns else []
 
     def add(self, features: Floats, targets: Floats) -> None:
-        units = np.rint(np.arcsinh(features) / _UNIT)
-        columns = {"rows": np.ones(len(targets)), "target": np.rint(targets / _UNIT)}
-        for i, values in enumerate(units.T):
-            columns |= {f"sum{i}": values, f"cell{i}": (values // self._cell_size).astype(np.int32)}
+        hashes = targets.view(np.uint64)
+        columns = {"rows": np.ones(len(targets)), "target": targets}
+        for i, values in enumerate(np.ascontiguousarray(features.T)):
+            hashes = scramble(hashes ^ values.view(np.uint64), "summary")
+            cell = np.floor(np.arcsinh(values) / self._cell_size).astype(np.int32)
+            columns |= {f"feature{i}": values, f"cell{i}": cell}
         if self._classes:
             columns["cell_class"] = targets.astype(np.int32)
-        self._parts.append(pl.DataFrame(dict(sorted(columns.items()))))
+        self._parts.append(pl.DataFrame(dict(sorted({**columns, "hash": hashes}.items()))))
         if sum(part.height for part in self._parts) > 3 * MAX_CELLS:
             self._merge()
 
     def arrays(self) -> Arrays:
         columns = {column.name: column.to_numpy() for column in self._merge()}
-        return columns | {"cell_size": np.array([self._cell_size])}
+        return columns | {"size": np.array([self._cell_size])}
 
     def rows(self) -> WeightedRows:
-        """Each cell as one row at its mean."""
-        cells = self._merge().sort(pl.col("^cell.*$"))
-        weights = cells["rows"].to_numpy()
-        means = cells.select(pl.col(r"^sum\d$")).to_numpy() / weights[:, None] * _UNIT
-        return WeightedRows(np.sinh(means), cells["target"].to_numpy() / weights * _UNIT, weights)
+        cells = self._merge().sort(_KEYS)
+        features = cells.select(_FEATURES).to_numpy()
+        return WeightedRows(features, cells["target"].to_numpy(), cells["rows"].to_numpy())
 
     def _merge(self) -> pl.DataFrame:
-        cells = pl.concat(self._parts)
+        cells = pl.concat(self._parts, rechunk=True)
         while True:
-            cells = cells.group_by(pl.col("^cell.*$")).sum().select(cells.columns)
+            kept = pl.col("at").get(pl.col("hash").arg_min())
+            groups = cells.with_row_index("at").group_by(_KEYS).agg(kept, pl.col("rows").sum())
+            cells = cells[groups["at"]].with_columns(groups["rows"])
             if cells.height <= MAX_CELLS:
                 self._parts = [cells]
                 return cells

@@ -40,6 +40,16 @@ def process_group(device: torch.device, ranks: int) -> Iterator[None]:
         distributed.destroy_process_group()
 
 
+def fast_precision(device: torch.device, precision: str) -> torch.autocast:
+    """bfloat16, but only where the hardware has it: emulated, it is far slower than float32."""
+    if device.type == "cpu":
+        found = torch.cpu.get_capabilities()
+        native = bool(found.get("avx512_bf16") or found.get("amx_bf16"))
+    else:
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast(device.type, torch.bfloat16, enabled=native and precision == "auto")
+
+
 def seed_step(device: torch.device, seed: int) -> None:
     """Dropout is keyed by the step, so a checkpoint needs no random state."""
     if device.type == "cpu":

@@ -7,93 +7,138 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from stifel_factory.core.errors import DataError
+from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.progress import Progress
 from stifel_factory.core.randomness import key
-from stifel_factory.models.folder import Arrays
 from stifel_factory.models.neural.hardware import seed_step
+from stifel_factory.models.neural.optimisers import Optimisers
 from stifel_factory.models.run import Run
-from stifel_factory.models.settings import NetworkSettings
+from stifel_factory.models.settings import LoopSettings, NetworkSettings
 
 _STEPS_A_LOG_LINE = 50
-_WARM_UP_SHARE = 0.05
 
 
 class Trainable(nn.Module):
+    split: str | None = None
+    """The split to train on."""
+
     def forward(self, batch: pa.Table) -> Tensor:
         """The loss."""
         raise NotImplementedError
 
+    def rows_a_step(self, batch_size: int) -> int:
+        return batch_size
 
-def optimise(network: Trainable, settings: NetworkSettings, run: Run) -> dict[str, Any]:
-    job, device = run.job, next(network.parameters()).device
-    optimiser = _optimiser(network, settings)
-    state: dict[str, Any] = {"step": 0, "rows_seen": 0, "position": None, "losses": []}
-    if run.resumed:
-        state = dict(run.resumed.state)
-        _restore(network, optimiser, run.resumed.arrays)
-    batches = run.dataset.batches(
-        settings.batch_size,
-        shuffle=True,
-        seed=job.seed,
-        epochs=None,
-        rank=run.rank,
-        world_size=job.ranks,
-        position=state["position"],
-    )
-    model = nn.parallel.DistributedDataParallel(network) if job.ranks > 1 else network
-    run.begin()
-    with Progress("train", settings.steps, "steps", state["step"]) as progress:
-        for step in range(state["step"] + 1, settings.steps + 1):
-            seed_step(device, key(job.seed, run.rank, step) % 2**63)
-            for group in optimiser.param_groups:
-                group["lr"] = settings.learning_rate * _schedule(step, settings.steps)
-            loss = model(next(batches))
-            optimiser.zero_grad()
-            loss.backward()
-            nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-            optimiser.step()
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        """The weights that Muon may update."""
+        return []
 
-            state["losses"].append(latest := loss.item())
-            if not math.isfinite(latest):
-                raise DataError(f"The loss is {latest} at step {step}. Lower the learning_rate.")
-            state["rows_seen"] += batches.step_rows
-            state |= {"step": step, "position": batches.position}
-            if step % _STEPS_A_LOG_LINE == 0 or step == settings.steps:
-                state |= {"loss": sum(state["losses"]) / len(state["losses"]), "losses": []}
-                run.log(**{name: state[name] for name in ("step", "rows_seen", "loss")})
-            if run.checkpoint_due:
-                run.save(_arrays(network, optimiser), state)
-            progress.advance(1, f"loss {latest:.4f}")
-    return {"rows_seen": state["rows_seen"], "steps": state["step"], "loss": state["loss"]}
+    def validate(self) -> dict[str, float]:
+        """`validation_loss`, and any other scores on held-out rows."""
+        return {}
 
 
-def _schedule(step: int, steps: int) -> float:
-    warm_up = max(1, round(steps * _WARM_UP_SHARE))
-    return min(step / warm_up, (steps + 1 - step) / (steps + 1 - warm_up))
+class Loop:
+    def __init__(self, network: Trainable, settings: NetworkSettings, run: Run) -> None:
+        self._network, self._settings, self._run = network, settings, run
+        self._device = next(network.parameters()).device
+        self._more = settings if isinstance(settings, LoopSettings) else LoopSettings()
+        if settings.schedule == "plateau" and not isinstance(settings, LoopSettings):
+            raise UsageError("schedule=plateau needs a validation split, which only a corpus has.")
+        for_muon = network.hidden_matrices() if self._more.optimiser == "muon" else []
+        self._optimisers = Optimisers(network, settings, for_muon)
+        self._best_weights: dict[str, Tensor] = {}
+        self._state: dict[str, Any] = {
+            "step": 0,
+            "rows_seen": 0,
+            "position": None,
+            "losses": [],
+            "kept": {},
+        }
+        if run.resumed:
+            self._restore(
+                run.resumed.state, {n: torch.tensor(a) for n, a in run.resumed.arrays.items()}
+            )
 
+    def run(self) -> dict[str, Any]:
+        network, settings, run, state = self._network, self._settings, self._run, self._state
+        batches = run.dataset.batches(
+            network.rows_a_step(settings.batch_size),
+            shuffle=True,
+            seed=run.job.seed,
+            epochs=None,
+            split=network.split,
+            rank=run.rank,
+            world_size=run.job.ranks,
+            position=state["position"],
+        )
+        model = nn.parallel.DistributedDataParallel(network) if run.job.ranks > 1 else network
+        run.begin()
+        with Progress("train", settings.steps, "steps", state["step"]) as progress:
+            for step in range(state["step"] + 1, settings.steps + 1):
+                seed_step(self._device, key(run.job.seed, run.rank, step) % 2**63)
+                loss = model(next(batches))
+                self._optimisers.descend(loss, step, self._more.updates_a_batch)
 
-def _optimiser(network: nn.Module, settings: NetworkSettings) -> torch.optim.Optimizer:
-    weights = list(network.parameters())
-    groups = [
-        {"params": [w for w in weights if w.ndim >= 2], "weight_decay": settings.weight_decay},
-        {"params": [w for w in weights if w.ndim < 2], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, fused=True)
+                if not math.isfinite(latest := loss.item()):
+                    raise DataError(
+                        f"The loss is {latest} at step {step}. Lower the learning_rate."
+                    )
+                state["losses"].append(latest)
+                state["rows_seen"] += batches.step_rows
+                state |= {"step": step, "position": batches.position}
+                self._take_stock(step)
+                progress.advance(1, f"loss {latest:.4f}")
+        if self._best_weights:
+            network.load_state_dict(self._best_weights)
+        return {
+            "rows_seen": state["rows_seen"],
+            "steps": state["step"],
+            "loss": state["loss"],
+            **state["kept"],
+        }
 
+    def _take_stock(self, step: int) -> None:
+        state, last = self._state, step == self._settings.steps
+        scores = self._validate(step) if last or step % self._more.validate_every == 0 else {}
+        if scores or last or step % _STEPS_A_LOG_LINE == 0:
+            state |= {"loss": sum(state["losses"]) / len(state["losses"]), "losses": []}
+            logged = {name: state[name] for name in ("step", "rows_seen", "loss")}
+            self._run.log(**logged, learning_rate=self._optimisers.learning_rate(step), **scores)
+        if self._run.checkpoint_due:
+            parts = {
+                "network": self._network.state_dict(),
+                "best": self._best_weights,
+                "optimisers": self._optimisers.tensors(),
+            }
+            arrays = {
+                f"{part}/{name}": value.cpu().numpy()
+                for part, tensors in parts.items()
+                for name, value in tensors.items()
+            }
+            self._run.save(arrays, state | {"plateau": self._optimisers.plateau})
 
-def _arrays(network: nn.Module, optimiser: torch.optim.Optimizer) -> Arrays:
-    tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
-    for index, moments in optimiser.state_dict()["state"].items():
-        tensors |= {f"{index}/{name}": value for name, value in moments.items()}
-    return {name: value.cpu().numpy() for name, value in tensors.items()}
+    def _validate(self, step: int) -> dict[str, float]:
+        seed_step(self._device, 0)  # the same windows each time, and on every rank
+        with torch.no_grad():
+            scores = self._network.eval().validate()
+        self._network.train()
+        if not scores:
+            return {}
+        loss = scores["validation_loss"]
+        self._optimisers.observe(scores.get("validation_error", loss))
+        if self._more.keep == "last":
+            self._state["kept"] = scores
+        elif loss < self._state["kept"].get("validation_loss", math.inf):
+            self._state["kept"] = scores | {"kept_step": step}
+            self._best_weights = {n: w.clone() for n, w in self._network.state_dict().items()}
+        return scores
 
+    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        def part(name: str) -> dict[str, Tensor]:
+            return {n.partition("/")[2]: t for n, t in tensors.items() if n.startswith(f"{name}/")}
 
-def _restore(network: nn.Module, optimiser: torch.optim.Optimizer, arrays: Arrays) -> None:
-    owned: dict[str, dict[str, Tensor]] = {}
-    for path, array in arrays.items():
-        owner, _, name = path.partition("/")
-        owned.setdefault(owner, {})[name] = torch.tensor(array)
-    network.load_state_dict(owned.pop("network"))
-    moments = {int(index): values for index, values in owned.items()}
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+        self._state, self._optimisers.plateau = dict(state), state["plateau"]
+        self._network.load_state_dict(part("network"))
+        self._optimisers.restore(part("optimisers"))
+        self._best_weights = part("best")

@@ -10,24 +10,28 @@ from torch import Tensor, nn
 
 from stifel_factory.core.randomness import key
 from stifel_factory.models.neural.hardware import pick_device, process_group
-from stifel_factory.models.neural.loop import Trainable, optimise
+from stifel_factory.models.neural.loop import Loop, Trainable
 from stifel_factory.models.run import Run, Trained
 from stifel_factory.models.settings import NetworkSettings, VerifierSettings
-from stifel_factory.scoring.predictor import Answers, Predictor
+from stifel_factory.scoring.predictor import Answerer, Answers, Predictor
 
 
-class Network(Trainable):
+class Network(Trainable, Answerer):
     rows_at_once = 256
     """In prediction."""
 
     def __init__(self, settings: Any) -> None:
         super().__init__()
 
-    def prepare(self, run: Run) -> None:
-        """Look at the data before the first step, and refuse what cannot be learned from."""
+    @classmethod
+    def for_data(cls, settings: Any, run: Run) -> Self:
+        """An untrained network. It may look at the data, and refuse what it cannot learn from."""
+        return cls(settings)
 
-    def answer(self, batch: pa.Table, label: str) -> Answers:
-        raise NotImplementedError
+    @classmethod
+    def for_weights(cls, settings: Any, weights: dict[str, Tensor]) -> Self:
+        """A network of the right shape for these weights."""
+        return cls(settings)
 
     def report(self) -> dict[str, Any]:
         """Results of its own, after training."""
@@ -43,27 +47,25 @@ class Network(Trainable):
         # The caller's random state is left as it was.
         with torch.random.fork_rng(devices=[]), process_group(device, run.job.ranks):
             torch.manual_seed(key(run.job.seed, "weights") % 2**63)
-            network = cls(settings).to(device)
-            network.prepare(run)
-            results = optimise(network, settings, run)
+            network = cls.for_data(settings, run).to(device)
+            results = Loop(network, settings, run).run()
         weights = safetensors.torch.save(network.cpu().eval().state_dict())
         parameters = sum(weight.numel() for weight in network.parameters())
         results |= {"parameters": parameters, "device": device.type, **network.report()}
         return Trained("weights.safetensors", weights, results)
 
     @classmethod
-    def restore(cls, settings: NetworkSettings, weights: bytes) -> Self:
-        with torch.random.fork_rng(devices=[]):
-            network = cls(settings)
-        network.load_state_dict(safetensors.torch.load(weights))
-        return network.to(pick_device(None)).eval()
-
-    @classmethod
     def load(cls, settings: NetworkSettings, task: str, weights: bytes) -> Predictor:
-        return NetworkPredictor(cls.restore(settings, weights))
+        tensors = safetensors.torch.load(weights)
+        with torch.random.fork_rng(devices=[]):
+            network = cls.for_weights(settings, tensors)
+        network.load_state_dict(tensors)
+        return NetworkPredictor(network.to(pick_device(None)).eval())
 
 
 class NetworkPredictor(Predictor):
+    """A network without gradients, on batches of any size."""
+
     def __init__(self, network: Network) -> None:
         self.network = network
 
@@ -73,19 +75,29 @@ class NetworkPredictor(Predictor):
         parts = (batch.slice(start, size) for start in range(0, batch.num_rows, size))
         return np.concatenate([self.network.answer(part, label) for part in parts])
 
+    @torch.inference_mode()
+    def surprise(self, batch: pa.Table) -> tuple[float, int]:
+        return self.network.surprise(batch)
+
+    @torch.inference_mode()
+    def sample(self, count: int, seed: int) -> list[str]:
+        return self.network.sample(count, seed)
+
 
 class Verifier(Network):
     """Learns one label of triples, from the label alone."""
 
     def __init__(self, settings: VerifierSettings) -> None:
         super().__init__(settings)
-        self.label = settings.label
+        self.label: str = settings.label
 
     def logits(self, batch: pa.Table) -> Tensor:
         raise NotImplementedError
 
-    def prepare(self, run: Run) -> None:
-        run.require_both_classes(self.label)
+    @classmethod
+    def for_data(cls, settings: VerifierSettings, run: Run) -> Self:
+        run.require_both_classes(settings.label)
+        return cls(settings)
 
     def forward(self, batch: pa.Table) -> Tensor:
         truth = self.tensor(batch[self.label], torch.float32)

@@ -1,5 +1,7 @@
 """The pendulum's energy, from the digits of its state."""
 
+from typing import Self
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -34,10 +36,12 @@ class Regressor(Network):
         self.register_buffer("mean", torch.zeros(1))
         self.register_buffer("spread", torch.ones(1))
 
-    def prepare(self, run: Run) -> None:
-        energy = to_float64(run.dataset.shard(0)["energy"])
-        self.mean.fill_(energy.mean())
-        self.spread.fill_(energy.std() or 1)
+    @classmethod
+    def for_data(cls, settings: TransformerSettings, run: Run) -> Self:
+        network, energy = cls(settings), to_float64(run.dataset.shard(0)["energy"])
+        network.mean.fill_(energy.mean())
+        network.spread.fill_(energy.std() or 1)
+        return network
 
     def forward(self, batch: pa.Table) -> Tensor:
         truth = self.tensor(to_float64(batch["energy"]), torch.float32)

@@ -1,0 +1,119 @@
+"""A small GPT: learned positions, pre-norm blocks, a final norm and an untied output layer."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from stifel_factory.models.settings import GptSettings
+
+Cache = list[Tensor]
+"""A layer's keys and values so far; empty before the first call."""
+
+
+def dropout(values: Tensor, share: float) -> Tensor:
+    """torch's own draws a number for each value on a CPU, which can take a third of a step."""
+    if not share or values.device.type != "cpu":
+        return functional.dropout(values, share) if share else values
+    bits = torch.empty((values.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+    draws = bits.view(torch.int16)[: values.numel()].view(values.shape)
+    # Above the threshold the difference is at least 1, and at or below it at most 0.
+    kept = (draws.float() - round(share * 2**16 - 2**15)).clamp_(0, 1).div_(1 - share)
+    return values * kept.to(values.dtype)
+
+
+class Block(nn.Module):
+    def __init__(self, settings: GptSettings) -> None:
+        super().__init__()
+        width, self.heads, self.dropout = settings.width, settings.heads, settings.dropout
+        inner = width // self.heads * self.heads  # the heads may be narrower than the model
+        self.attention_norm, self.feed_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.query_key_value = nn.Linear(width, 3 * inner, bias=settings.style == "gpt2")
+        self.merge = nn.Linear(inner, width)
+        self.feed = nn.Sequential(
+            nn.Linear(width, 4 * width),
+            nn.GELU() if settings.style == "gpt2" else nn.ReLU(inplace=True),
+            nn.Linear(4 * width, width),
+        )
+
+    def forward(self, hidden: Tensor, cache: Cache | None) -> Tensor:
+        share = self.dropout * self.training
+        projected = self.query_key_value(self.attention_norm(hidden))  # (rows, length, 3 inner)
+        parts = projected.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        query, key, value = parts.unbind()  # each (rows, heads, length, head width)
+        if cache:  # then there is one new token, which sees all before it
+            key, value = torch.cat([cache[0], key], dim=2), torch.cat([cache[1], value], dim=2)
+        attended = _attend(query, key, value, share, causal=not cache)
+        if cache is not None:
+            cache[:] = key, value
+        hidden = hidden + dropout(self.merge(attended.transpose(1, 2).flatten(2)), share)
+        return hidden + dropout(self.feed(self.feed_norm(hidden)), share)
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, share: float, causal: bool) -> Tensor:
+    if not share or query.device.type != "cpu":
+        return functional.scaled_dot_product_attention(query, key, value, None, share, causal)
+    # The CPU's fused kernel has no dropout, and its fallback is slower than this.
+    future = torch.full((query.shape[2],) * 2, -torch.inf, dtype=query.dtype).triu(1)
+    scale, shape = query.shape[-1] ** -0.5, query.shape
+    scores = torch.baddbmm(future, query.flatten(0, 1), key.flatten(0, 1).mT, alpha=scale)
+    return (dropout(scores.softmax(-1), share) @ value.flatten(0, 1)).view(shape)
+
+
+class Gpt(nn.Module):
+    def __init__(self, settings: GptSettings, symbols: int, context: int) -> None:
+        super().__init__()
+        self.context = context
+        self.tokens = nn.Embedding(symbols, settings.width)
+        self.positions = nn.Embedding(context, settings.width)
+        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
+        self.norm = nn.LayerNorm(settings.width)
+        self.output = nn.Linear(settings.width, symbols)
+        for module in self.modules():
+            if isinstance(module, nn.Linear | nn.Embedding):
+                nn.init.normal_(module.weight, std=settings.initial_scale)
+            if isinstance(module, nn.Linear) and module.bias is not None:
+                nn.init.zeros_(module.bias)
+
+    def forward(self, tokens: Tensor, caches: list[Cache] | None = None) -> Tensor:
+        """(rows, length) to logits (rows, length, symbols)."""
+        past = caches[0][0].shape[2] if caches and caches[0] else 0
+        hidden = self.tokens(tokens) + self.positions.weight[past : past + tokens.shape[1]]
+        for layer, block in enumerate(self.blocks):
+            hidden = block(hidden, caches[layer] if caches else None)
+        logits: Tensor = self.output(self.norm(hidden))
+        return logits
+
+    @torch.no_grad()
+    def write(
+        self,
+        prompts: Tensor,
+        length: int,
+        end: int,
+        banned: Tensor | None = None,
+        dice: torch.Generator | None = None,
+    ) -> Tensor:
+        """Up to `length` tokens after equally long prompts: greedy, or drawn with `dice`."""
+        written = torch.full((len(prompts), length), end, device=prompts.device)
+        rows, text = torch.arange(len(prompts), device=prompts.device), prompts
+        caches: list[Cache] = [[] for _ in self.blocks]
+        for place in range(length):
+            if text.shape[1] > self.context:  # the window slides, so every position changes
+                logits = self(text[:, -self.context :])[:, -1]
+            else:
+                logits = self(text[:, -1:] if place else text, caches)[:, -1]
+            if banned is not None:
+                logits = logits.masked_fill(banned, -torch.inf)
+            if dice is None:
+                chosen = logits.argmax(-1)
+            else:
+                chosen = (
+                    logits.softmax(-1).cpu().multinomial(1, generator=dice)[:, 0].to(text.device)
+                )
+            written[rows, place] = chosen
+            text = torch.cat([text, chosen[:, None]], dim=1)
+            if not (going := chosen != end).all():
+                if not going.any():
+                    break
+                rows, text = rows[going], text[going]
+                caches = [[part[going] for part in cache] for cache in caches]
+        return written

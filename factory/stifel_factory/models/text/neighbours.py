@@ -1,0 +1,88 @@
+"""The nearest-neighbour baseline: training lines that differ in one digit vote on each digit."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from stifel_factory.core.digits import string_buffers
+from stifel_factory.core.errors import UsageError
+from stifel_factory.core.limbs import longest
+from stifel_factory.core.options import Options
+from stifel_factory.core.randomness import words
+from stifel_factory.models.folder import Arrays
+from stifel_factory.models.run import Run, Trained
+from stifel_factory.models.text.spelling import pad_operands
+from stifel_factory.scoring.predictor import Answers, Predictor
+from stifel_factory.tasks.arithmetic import LANGUAGE
+
+MAX_LINES = 2_000_000
+
+_SYMBOLS = 11  # the digits, and a minus sign
+_ZERO = ord("0")
+
+
+class Neighbours(Predictor):
+    """A prompt's key is linear in its bytes, so a neighbour's key is one sum away."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self._keys, self._answers = arrays["keys"], arrays["answers"]
+        self._digits = int(arrays["digits"][0])
+
+    @staticmethod
+    def fit(settings: Options, run: Run) -> Trained:
+        prompts: list[str] = []
+        for table in run.dataset.tables("train"):
+            prompts += table["prompt"].to_pylist()
+            if len(prompts) > MAX_LINES:
+                raise UsageError(f"neighbours keeps its lines, and takes at most {MAX_LINES:,}.")
+        run.begin()
+        asked = pa.array(prompts)
+        digits = longest(pc.split_pattern_regex(asked, r"\D+").flatten())
+        keys, first = np.unique(_keys(_bytes(pad_operands(asked, digits))), return_index=True)
+        values = [LANGUAGE.solve(prompts[i]) for i in first.tolist()]
+        width = len(str(max(map(abs, values)))) + 1
+        answers = _bytes(pa.array([f"{value:0{width}}" for value in values]))
+        answers = np.where(answers < _ZERO, _SYMBOLS - 1, answers - _ZERO).astype(np.uint8)
+        arrays: dict[str, Answers] = {
+            "keys": keys,
+            "answers": answers,
+            "digits": np.array([digits]),
+        }
+        results = {"rows_seen": len(prompts), "parameters": 0, "lines_kept": len(keys)}
+        run.log(**results)
+        return Trained("weights.safetensors", safetensors.numpy.save(arrays), results)
+
+    @classmethod
+    def load(cls, settings: Options, task: str, weights: bytes) -> "Neighbours":
+        return cls(safetensors.numpy.load(weights))
+
+    def answer(self, batch: pa.Table, label: str) -> Answers:
+        text = _bytes(pad_operands(batch["prompt"].combine_chunks(), self._digits))
+        keys, places = _keys(text), np.arange(self._answers.shape[1])
+        votes = np.zeros((len(text), len(places), _SYMBOLS), np.int32)
+        for column, weight in zip(text.T.astype(np.uint64), _weights(text), strict=True):
+            is_digit = (column >= _ZERO) & (column < _ZERO + 10)
+            for digit in range(_ZERO, _ZERO + 10) if is_digit.any() else ():
+                wanted = keys + (np.uint64(digit) - column) * weight
+                at = np.searchsorted(self._keys, wanted) % len(self._keys)
+                [rows] = np.nonzero((self._keys[at] == wanted) & is_digit & (column != digit))
+                votes[rows[:, None], places, self._answers[at[rows]]] += 1
+        # A tie goes to the smaller digit. Without a neighbour there is no answer.
+        winners = np.frombuffer(b"0123456789-", np.uint8)[votes.argmax(axis=2)]
+        found = zip(winners, votes.sum(axis=(1, 2)).tolist(), strict=True)
+        return np.array([str(int(row.tobytes())) if any_ else "" for row, any_ in found], object)
+
+
+def _bytes(texts: pa.Array) -> NDArray[np.uint8]:
+    """(rows, longest). Zero bytes fill it up, and add nothing to a key."""
+    return string_buffers(pc.ascii_rpad(texts, longest(texts), "\0"))[1].reshape(len(texts), -1)
+
+
+def _weights(text: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    return words(0, "neighbours", 0, text.shape[1])
+
+
+def _keys(text: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    return np.asarray(text.astype(np.uint64) @ _weights(text))

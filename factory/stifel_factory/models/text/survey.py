@@ -1,0 +1,90 @@
+"""What a model takes from its training split before it starts: symbols, widths, lengths."""
+
+import string
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from stifel_factory.core.digits import string_buffers
+from stifel_factory.core.errors import UsageError
+from stifel_factory.core.recipe import Document
+from stifel_factory.dataset import Dataset
+from stifel_factory.models.text.scratchpad import height_of
+from stifel_factory.models.text.spelling import Spelling
+from stifel_factory.models.text.vocabulary import Vocabulary, split_words
+
+_SURVEYED_SHARDS = 12
+_EXAMPLE_PROMPTS = 100
+_MAX_PADDED_HEIGHT = 6
+
+
+class Survey(Document):
+    spelling: Spelling
+    words: bool
+    symbols: list[str]
+    longest_prompt: int
+    longest_answer: int
+    mean_line: float
+    example_prompts: list[str]
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.symbols, self.words)
+
+    def as_array(self) -> NDArray[np.uint8]:
+        """So that it is stored among the weights."""
+        return np.frombuffer(self.model_dump_json().encode(), np.uint8).copy()
+
+    @classmethod
+    def from_array(cls, array: NDArray[np.uint8]) -> Self:
+        return cls.model_validate_json(array.tobytes())
+
+
+def survey(
+    dataset: Dataset,
+    *,
+    words: bool = False,
+    scratchpad: bool = False,
+    trace: bool = False,
+    pad_trees: bool = False,
+) -> Survey:
+    shards = [dataset.shard(ordinal, "train") for ordinal in dataset.sample(_SURVEYED_SHARDS)]
+    if not (rows := pa.concat_tables(shards)).num_rows:
+        raise dataset.no_rows_in("train")
+    asked, task = rows["prompt"].combine_chunks(), dataset.task.name
+    operands = pc.split_pattern_regex(asked, r"\D+").flatten()
+    padded = scratchpad or pc.any(pc.match_substring_regex(operands, r"^0\d")).as_py()
+    spelling = Spelling(
+        task=task,
+        operand_digits=pc.max(pc.binary_length(operands)).as_py() if padded else 0,
+        reversed=scratchpad or dataset.target.recipe.options.get("reverse", False),
+        scratchpad=scratchpad,
+        trace=trace,
+    )
+    if scratchpad and pad_trees and task == "boolean":
+        height = max(height_of(spelling.language.parse(p)) for p in asked.unique().to_pylist())
+        if height > _MAX_PADDED_HEIGHT:
+            raise UsageError("These expressions are too deep to pad. Add --set pad_trees=false.")
+        spelling = spelling.model_copy(update={"height": height})
+
+    prompts, answers = spelling.lines(rows)
+    both = pa.concat_arrays([prompts, answers])
+    if words:
+        symbols = set(split_words(both).flatten().unique().to_pylist())
+    else:
+        symbols = set(map(chr, np.flatnonzero(np.bincount(string_buffers(both)[1]))))
+        symbols |= set(string.digits * (task == "arithmetic"))
+    lengths = Vocabulary(sorted(symbols), words).encode(both).lengths.reshape(2, -1)
+    return Survey(
+        spelling=spelling,
+        words=words,
+        symbols=sorted(symbols),
+        longest_prompt=int(lengths[0].max()),
+        longest_answer=int(lengths[1].max()),
+        mean_line=float(lengths.sum(axis=0).mean() + 1),
+        example_prompts=asked[:_EXAMPLE_PROMPTS].to_pylist(),
+    )

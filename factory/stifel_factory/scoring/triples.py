@@ -1,0 +1,53 @@
+"""Scores for triples, by class and by attack."""
+
+from collections import defaultdict
+
+import polars as pl
+import pyarrow as pa
+
+from stifel_factory.generators.attacks.catalogue import NO_ATTACK
+from stifel_factory.scoring.predictor import THRESHOLD, Answers
+from stifel_factory.scoring.tally import Scores, Tally
+from stifel_factory.tasks.triples import SIDES
+
+_MAX_DISTINCT = 100_000
+
+
+class TripleTally(Tally):
+    def __init__(self, label: str) -> None:
+        super().__init__()
+        self._label = label
+        self._distinct: dict[str, set[int]] = defaultdict(set)
+
+    def add(self, batch: pa.Table, answers: Answers) -> None:
+        # A dataset without labels holds only Stifel triples.
+        truth = pl.col(self._label) if self._label in batch.column_names else pl.lit(True)
+        attack = pl.col("attack") if "attack" in batch.column_names else pl.lit(NO_ATTACK)
+        frame = pl.DataFrame(batch).select(
+            attack=attack,
+            truth=truth,
+            right=truth == pl.Series(answers >= THRESHOLD),
+            row=pl.struct(SIDES).hash(),
+        )
+        self.count(None, frame["right"].to_numpy())
+        for (truth_value,), rows in frame.group_by("truth"):
+            self.count(truth_value, rows["right"].to_numpy())
+        for (name,), rows in frame.group_by("attack"):
+            self.count(name, rows["right"].to_numpy())
+            if len(seen := self._distinct[str(name)]) <= _MAX_DISTINCT:
+                seen.update(rows["row"].to_list())
+
+    def scores(self) -> Scores:
+        groups: dict[str, Scores] = {
+            name: self.score(name) | {"distinct": len(seen) if len(seen) <= _MAX_DISTINCT else None}
+            for name, seen in sorted(self._distinct.items())
+        }
+        by_class = [self.score(truth)["accuracy"] for truth in (True, False) if self._rows[truth]]
+        attacks = [name for name in groups if name != NO_ATTACK]
+        return self.score(None) | {
+            "label": self._label,
+            "balanced_accuracy": sum(by_class) / len(by_class),
+            "true_triple_rate": self.score(NO_ATTACK)["accuracy"],
+            "worst_attack": min(attacks, key=lambda name: groups[name]["accuracy"], default=None),
+            "groups": groups,
+        }

@@ -1,0 +1,84 @@
+import math
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from stifel_factory import UsageError, build, evaluate, import_file, train
+from stifel_factory.models.gbdt import summary
+from stifel_factory.models.gbdt.features import EPSILON, features
+
+
+def triples_table(*rows):
+    return pa.table({side: [str(row[i]) for row in rows] for i, side in enumerate("abc")})
+
+
+@given(st.integers(1, 10**140), st.integers(-3, 3), st.integers(0, 10**9))
+@example(10**1990 - 1, 0, 0)
+@example(10**8 - 1, -1, 0)
+def test_exact_features_against_python_integers(n, nudge, shift):
+    a, b = 2 * n + 1, 2 * n * (n + 1) + shift
+    c = b + 1 + nudge
+    gap, _, log_residual = features(triples_table((a, b, c), (3, 4, 5)), "triples", "exact")[0]
+    assert gap == c - b
+    assert log_residual == pytest.approx(math.log(abs(a * a + b * b - c * c) + EPSILON), abs=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["exact", "float64", "raw"])
+def test_overflow_saturates(kind):
+    rows = triples_table((10**100, 10**200, 10**200 + 1), (10**400, 1, 10**900))
+    assert np.isfinite(features(rows, "triples", kind)).all()
+
+
+def test_the_summary_keeps_every_row_in_any_order(monkeypatch):
+    monkeypatch.setattr(summary, "MAX_CELLS", 300)
+    values = np.random.default_rng(0).normal(size=(20, 500, 2))
+    results = []
+    for parts in (values, values[::-1]):
+        cells = summary.Summary(classes=True)
+        for part in parts:
+            cells.add(part, (part[:, 0] > 1).astype(float))
+            cells = summary.Summary(True, cells.arrays()) if len(results) else cells
+        results.append(cells.rows())
+    _, targets, weights = results[0]
+    assert len(weights) <= 300
+    assert (weights.sum(), weights @ targets) == (10_000, (values[..., 0] > 1).sum())
+    assert all(map(np.array_equal, *results))
+
+
+def test_the_float_wall(built, tmp_path):
+    data, scores = built("hnd", "1:+30k", n="1:1001"), {}
+    for kind in ("exact", "float64"):
+        model = train("gbdt", data, tmp_path / kind, settings={"features": kind, "trees": 60}).path
+        by_scale = evaluate(model, scale="1e3,1e50", rows=50)["scales"].values()
+        scores[kind] = [scale["balanced_accuracy"] for scale in by_scale]
+    assert scores["exact"] == [1, 1]
+    assert scores["float64"][0] > 0.999 > 0.6 > scores["float64"][1]
+
+
+def test_the_paper_loop_adds_ten_trees_a_shard(built, tmp_path):
+    result = train("gbdt", built("hnd", "1:+101k"), tmp_path, preset="paper")
+    assert (result.details["trees"], result.rows_seen) == (20, 101_000)
+
+
+def test_a_class_that_comes_late_counts_and_stops_the_paper_loop(tmp_path):
+    lines = [
+        f"{2 * n + 1},{2 * n * (n + 1)},{2 * n * (n + 1) + 1 + (n > 100_000)}"
+        for n in range(1, 101_000)
+    ]
+    (tmp_path / "sorted.csv").write_text("\n".join(lines))
+    data = import_file(tmp_path / "sorted.csv", tmp_path / "data").path
+    assert evaluate(train("gbdt", data, tmp_path / "a").path, data)["accuracy"] == 1
+    with pytest.raises(UsageError, match="first shard has only one class"):
+        train("gbdt", data, tmp_path / "b", preset="paper")
+
+
+def test_trees_fit_the_pendulum_and_go_flat_above_it(built, tmp_path):
+    model = train("gbdt", built("pendulum", "1:+30k"), tmp_path / "model").path
+    inside = evaluate(model, build("pendulum", "1:+2k", tmp_path / "inside", seed=1).path)
+    above = evaluate(model, built("pendulum", "1:+2k", energy="100:200"))
+    assert inside["mean_absolute_error"] < 1.5
+    assert above["bias"] == pytest.approx(-above["mean_absolute_error"])
+    assert above["mean_prediction"] < 45

@@ -1,0 +1,175 @@
+import itertools
+from collections import Counter
+
+import pyarrow as pa
+import pytest
+import torch
+from support import factory, factory_json
+
+from stifel_factory import (
+    UsageError,
+    evaluate,
+    export,
+    import_file,
+    load_model,
+    open_dataset,
+    train,
+)
+from stifel_factory.models.neural.gpt import Gpt, dropout
+from stifel_factory.models.settings import GptSettings
+from stifel_factory.models.text.scratchpad import ArithmeticScratchpad, BooleanScratchpad
+from stifel_factory.tasks import arithmetic, boolean
+
+ONE_STEP = {"steps": 1, "batch_size": 2}
+
+
+@pytest.mark.parametrize(
+    ("preset", "parameters"),
+    [
+        ("math-1", 6_337_040),
+        ("math-2", 1_193_744),
+        ("math-3", 4_759_056),
+        ("boolean-1", 1_123_459),
+        ("boolean-2", 155_283),
+        ("boolean-3", 7_635),
+    ],
+)
+def test_the_published_parameter_counts(preset, parameters, built, tmp_path):
+    data = built(preset.partition("-")[0], size=500, splits="98,2")
+    result = train("gpt", data, tmp_path, preset=preset, settings=ONE_STEP)
+    assert result.details["parameters"] == parameters
+
+
+def test_tuned_addition_learns_from_an_imported_corpus(built, tmp_path):
+    export(built("addition", digits=2), tmp_path / "sums.txt")
+    data = import_file(tmp_path / "sums.txt", tmp_path / "data").path
+    result = train("gpt", data, tmp_path / "model", settings={"steps": 500})
+    scores = evaluate(result.path, data)
+    assert result.details["parameters"] <= 30_000
+    assert (scores["split"], scores["seen"]["rows"]) == ("test", 0)
+    assert scores["accuracy"] > 0.97
+    assert scores["cross_entropy"] < 0.1
+    assert load_model(result.path)(["12+7=", " 012 + 07 ", "12+7"]) == ["19"] * 3
+    assert factory_json("predict", result.path, "12", "+", "7")["right"] is True
+    assert load_model(result.path)(["2*3=", "12345+1="]) != ["6", "12346"]
+    assert "cannot" in factory("predict", result.path, "12+=", status=2).stderr.lower()
+
+
+def test_tuned_boolean_learns_nested_expressions(built, tmp_path):
+    data = built("boolean", depth=2, holdout="disjoint", size=5000)
+    train("gpt", data, tmp_path, settings={"steps": 400})
+    assert evaluate(tmp_path, data)["unseen"]["accuracy"] > 0.97
+    assert load_model(tmp_path)(["not(true  and FALSE)", "NOT " * 9 + "True"]) == ["True", ""]
+
+
+@pytest.mark.parametrize("tokens", ["characters", "words"])
+def test_a_faithful_model_learns_to_write_lines(tokens, built, tmp_path):
+    settings = {"steps": 250, "learning_rate": 0.005, "width": 32, "dropout": 0, "tokens": tokens}
+    data = built("boolean", depth=0, size=2000)
+    train("gpt", data, tmp_path, preset="boolean-3", settings=settings | {"batch_size": 32})
+    assert evaluate(tmp_path, data)["subsets"]["NOT"]["accuracy"] == 1
+    samples = factory_json("predict", tmp_path, "--sample", 40)["samples"]
+    prompts = set(open_dataset(data).shard(0)["prompt"].to_pylist())
+    assert sum(line.rpartition(" ")[0] in prompts for line in samples) > 25
+
+
+def test_the_mask_covers_whole_answers_and_decoding_is_constrained(built, tmp_path):
+    data = built("addition", "1:+1000")
+    train("gpt", data, tmp_path, preset="addition-small", settings=ONE_STEP | {"batch_size": 40})
+    assert evaluate(tmp_path, data)["unreadable"] == 0
+    network = load_model(tmp_path).network
+    for inputs, targets in zip(*network._windows(open_dataset(data).shard(0), 30), strict=True):
+        text = "".join(network.vocabulary.symbols[token] for token in inputs)
+        # Scored from "=" to the last digit, if all seven symbols before the "=" are in sight.
+        answers = [
+            i
+            for i in range(30)
+            for start in range(7, i + 1)
+            if text[start] == "=" and i - start < 5
+        ]
+        assert [i for i, target in enumerate(targets) if target >= 0] == answers
+
+
+def test_the_test_split_is_never_read_in_training(tmp_path):
+    weights = []
+    for name, held_out in (("a", "5+5,10"), ("b", "7+1,8")):
+        rows = [f"{x}+{y},{x + y},{'train' if y else 'val'}" for x in range(4) for y in range(4)]
+        (tmp_path / name).write_text("\n".join(["prompt,answer,split", *rows, f"{held_out},test"]))
+        data = import_file(tmp_path / name, tmp_path / f"{name}-data").path
+        model = train(
+            "gpt", data, tmp_path / f"{name}-model", settings={"steps": 5, "keep": "best"}
+        )
+        weights.append((model.path / "weights.safetensors").read_bytes())
+    assert weights[0] == weights[1]
+
+
+def test_cached_writing_equals_recomputing_also_past_the_window():
+    torch.manual_seed(0)
+    gpt = Gpt(GptSettings(width=30, heads=4, initial_scale=0.5), symbols=9, context=12).eval()
+    text = torch.randint(1, 9, (50, 5))
+    written = gpt.write(text, length=14, end=0)
+    for _ in range(14):
+        text = torch.cat([text, gpt(text[:, -12:])[:, -1:].argmax(-1)], dim=1)
+    ended = (text[:, 5:] == 0).cumsum(1) > 0
+    assert 0 < ended[:, -1].sum() < 50
+    assert torch.equal(written, text[:, 5:].masked_fill(ended, 0))
+
+
+def test_the_dropout_path_is_the_same_model():
+    torch.manual_seed(0)
+    gpt = Gpt(GptSettings(dropout=1e-9, initial_scale=0.3), symbols=9, context=12)
+    text = torch.randint(9, (2, 12))
+    assert torch.allclose(gpt.train()(text), gpt.eval()(text), atol=1e-3)
+    dropped = dropout(torch.ones(100_001), 0.2)
+    assert set(dropped.tolist()) == {0, 1.25}
+    assert dropped.mean().item() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "target"),
+    [
+        ("58+67", "521"),
+        ("3-12", "-900"),
+        ("47*36", "282+141=2961"),
+        ("70/23", "103>2<0<206>4<0<309>6<0<402>9>0>=30"),
+    ],
+)
+def test_the_arithmetic_scratchpad(prompt, target):
+    assert ArithmeticScratchpad(2, True).answer(arithmetic.LANGUAGE.parse(prompt)) == target
+
+
+def test_a_padded_prompt_holds_only_the_symbols_that_were_asked():
+    expression = boolean.LANGUAGE.parse("(NOT True) XOR False")
+    assert BooleanScratchpad(2, True).prompt(expression) == "_!T^__F="
+    assert BooleanScratchpad(2, True).answer(expression) == "FFF"
+
+
+def test_the_bigram_counts_pairs(built, tmp_path):
+    data = built("addition", "1:+1000")
+    assert train("bigram", data, tmp_path).details["parameters"] == 13 * 13
+    rows = open_dataset(data).shard(0, "train").to_pylist()
+    text = "\n" + "".join(row["prompt"] + row["answer"] + "\n" for row in rows)
+    model = load_model(tmp_path)
+    symbols = model.survey.vocabulary.symbols
+    counts = {
+        (x, y): model.counts[i, j] for i, x in enumerate(symbols) for j, y in enumerate(symbols)
+    }
+    assert +Counter(counts) == Counter(itertools.pairwise(text))
+    assert 2 < evaluate(tmp_path, data)["cross_entropy"] < 3
+    assert model.sample(5, 1) == model.sample(5, 1) != model.sample(5, 2)
+
+
+def test_neighbours_against_a_plain_vote(built, tmp_path):
+    data = built("addition", digits=2)
+    model = load_model(train("neighbours", data, tmp_path).path)
+    known = open_dataset(data).shard(0, "train").to_pylist()
+    prompts = open_dataset(data).shard(0, "test")["prompt"].to_pylist()[:300]
+
+    def vote(prompt):
+        near = [r["answer"] for r in known if sum(map(str.__ne__, r["prompt"], prompt)) == 1]
+        digits = "".join(max(sorted(place), key=place.count) for place in zip(*near, strict=True))
+        return str(int(digits)) if near else ""
+
+    assert model.answer(pa.table({"prompt": prompts}), "").tolist() == list(map(vote, prompts))
+    with pytest.raises(UsageError, match="can be sampled"):
+        model.sample(1, 0)

@@ -1,0 +1,138 @@
+"""What all kinds share: the folder, resuming, ranks, following, and errors."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, factory, factory_json, flip_bit, start_factory, wait_until
+
+from stifel_factory import DataError, UsageError, evaluate, load_model, open_dataset, train, verify
+
+FIXTURES = ROOT / "tests/fixtures/v1"
+
+
+def weights(folder):
+    return (folder / json.loads((folder / "model.json").read_text())["weights"]).read_bytes()
+
+
+def logged(folder):
+    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [{name: line[name] for name in line.keys() - {"seconds"}} for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "flags"),
+    [
+        ("transformer", ("hnd", "1:+5k"), "--set steps=120 --set dropout=0.1 --set width=16"),
+        (
+            "gpt",
+            ("boolean", "1:+500"),
+            "--preset boolean-3 --set steps=90 --set batch_size=8 --set validate_every=5 "
+            "--set optimiser=muon --set keep=best --set schedule=plateau",
+        ),
+        ("gbdt", ("hnd", "1:+500k"), "--set trees=20"),
+        ("gbdt", ("hnd", "1:+500k"), "--preset paper"),
+    ],
+    ids=["transformer", "gpt", "gbdt", "paper"],
+)
+def test_a_killed_training_ends_as_an_unbroken_one(kind, data, flags, built, tmp_path):
+    command, out = ["train", kind, built(*data), *flags.split()], tmp_path / "killed"
+    unbroken = factory_json(*command, "--out", tmp_path / "unbroken")
+    job = start_factory(*command, "--out", out, "--checkpoint-seconds", 0)
+    wait_until((out / ".train/checkpoint.safetensors").exists)
+    job.kill()
+    job.communicate()
+    with pytest.raises(DataError, match="not finished"):
+        load_model(out)
+    assert "Resuming" in factory(*command, "--out", out).stderr
+    assert weights(out) == weights(tmp_path / "unbroken")
+    assert logged(out) == logged(tmp_path / "unbroken")
+    assert unbroken["data_digest"] == open_dataset(built(*data)).digest
+
+
+def test_two_ranks_match_one_with_twice_the_batch(built, tmp_path):
+    data = built("hnd", "1:+5k")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launch = (
+        f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+    )
+    job = (
+        "-m stifel_factory train transformer --set steps=15 --set batch_size=32 --device cpu --json"
+    )
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    command = [sys.executable, *launch.split(), *job.split(), data, "--out", tmp_path / "two"]
+    two = json.loads(subprocess.check_output(command, env=os.environ | loopback, timeout=120))
+    one = train("transformer", data, tmp_path / "one", settings={"steps": 15, "batch_size": 64})
+    assert two["rows_seen"] == one.rows_seen == 15 * 64
+    assert two["loss"] == pytest.approx(one.details["loss"], rel=1e-3)
+
+
+def test_following_a_running_build(tmp_path):
+    data = tmp_path / "data"
+    job = start_factory("build", "hnd", "--range", "1:+250k", "--out", data)
+    result = train("gbdt", data, tmp_path / "model", follow=True, settings={"trees": 5})
+    job.communicate()
+    assert (result.rows_seen, result.data_digest) == (250_000, open_dataset(data).digest)
+    with pytest.raises(DataError, match="Timed out"):
+        train("gbdt", tmp_path / "never", tmp_path / "other", follow=True, timeout=0.2)
+
+
+def test_a_model_is_reused_and_never_overwritten_or_misread(built, tmp_path):
+    data = built("hnd", "1:+5k")
+    first = train("gbdt", data, tmp_path, settings={"trees": 3})
+    assert train("gbdt", data, tmp_path, settings={"trees": "3"}) == first
+    with pytest.raises(UsageError, match="trees is 3, not 4"):
+        train("gbdt", data, tmp_path, settings={"trees": 4})
+    with pytest.raises(UsageError, match="holds other files"):
+        train("gbdt", data, data)
+    with pytest.raises(UsageError, match="for triples data, and this is arithmetic"):
+        evaluate(tmp_path, built("math"))
+    flip_bit(tmp_path / "trees.txt")
+    with pytest.raises(DataError, match="altered"):
+        load_model(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "call", "cause"),
+    [
+        ("gbdt", {"generator": "stifel"}, {}, "only one class"),
+        ("transformer", {"generator": "hnd", "positives": 0}, {}, "is_stifel is False"),
+        ("gbdt", {"generator": "math"}, {}, "this is arithmetic data"),
+        ("gpt", {"generator": "hnd"}, {}, "this is triples data"),
+        ("gpt", {"generator": "math"}, {"preset": "boolean-2"}, "learns from boolean"),
+        ("gdbt", {"generator": "hnd"}, {}, "nearest is 'gbdt'"),
+        ("transformer", {"generator": "hnd"}, {"preset": "siames"}, "nearest is 'siamese'"),
+        ("gbdt", {"generator": "hnd"}, {"settings": {"features": "float"}}, "nearest is 'float64'"),
+    ],
+)
+def test_wrong_calls_leave_nothing(kind, data, call, cause, built, tmp_path):
+    with pytest.raises(UsageError, match=cause):
+        train(kind, built(rows="1:+100", **data), tmp_path / "out", **call)
+    assert not (tmp_path / "out").exists()
+
+
+def test_without_torch(built, tmp_path):
+    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError('torch')")
+    without = {"env": os.environ | {"PYTHONPATH": str(tmp_path)}, "cwd": tmp_path}
+    assert "[torch]" in factory("train", "cell", built("hnd", "1:+5k"), status=2, **without).stderr
+    factory("train", "gbdt", built("hnd", "1:+5k"), **without)
+    factory("train", "bigram", built("math"), **without)
+    assert "siamese" in factory("list", **without).stdout
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in FIXTURES.glob("datasets/*")))
+def test_datasets_of_format_1_still_open(name):
+    pubkey = FIXTURES / "key.pub" if name == "signed" else None
+    assert verify(FIXTURES / "datasets" / name, deep=True, pubkey=pubkey).ok
+
+
+@pytest.mark.parametrize(
+    "case", json.loads((FIXTURES / "answers.json").read_text()), ids=lambda case: case["model"]
+)
+def test_models_of_format_1_still_answer_the_same(case):
+    answers = load_model(FIXTURES / "models" / case["model"])(*case["inputs"])
+    assert answers == pytest.approx(case["answers"], abs=1e-3)

@@ -1,0 +1,42 @@
+import pytest
+
+from stifel_factory import evaluate, open_dataset
+from stifel_factory.tasks.arithmetic import LANGUAGE
+
+
+def test_wrong_and_unreadable_answers(built):
+    def model(prompts):
+        written = {"+": "{}", "-": " 1+1={} ", "*": "?", "/": "{}1"}
+        return [written[LANGUAGE.parse(p).operator].format(LANGUAGE.solve(p)) for p in prompts]
+
+    data = built("math")
+    rows = open_dataset(data).shard(0, "validation").to_pylist()
+    trained = set(open_dataset(data).shard(0, "train")["prompt"].to_pylist())
+    scores = evaluate(model, data)
+    products = sum(row["group"] == "*" for row in rows)
+    error = sum(9 * int(row["answer"]) + 1 for row in rows if row["group"] == "/")
+    assert [scores["groups"][name]["accuracy"] for name in "+-*/"] == [1, 1, 0, 0]
+    assert (scores["split"], scores["rows"], scores["unreadable"]) == ("validation", 4000, products)
+    assert scores["mean_absolute_error"] == pytest.approx(error / (4000 - products))
+    assert scores["seen"]["rows"] == sum(row["prompt"] in trained for row in rows)
+    assert scores["seen"]["rows"] + scores["unseen"]["rows"] == 4000
+    assert all(failure["answer"] != failure["exact"] for failure in scores["failures"])
+
+
+def test_the_seven_boolean_subsets(built):
+    data = built("boolean")
+    prompts = open_dataset(data).shard(0, "validation")["prompt"].to_pylist()
+
+    def having(*words):
+        return sum(any(word in prompt for word in words) for prompt in prompts)
+
+    subsets = evaluate(lambda asked: ["True"] * len(asked), data)["subsets"]
+    assert {name: subset["rows"] for name, subset in subsets.items()} == {
+        "AND/OR only": 2000 - having("NAND", "NOR", "XOR", "NOT"),
+        "NOT": having("NOT"),
+        "parentheses": having("("),
+        "XOR": having("XOR"),
+        "NAND/NOR only": 2000 - having(" AND", " OR", "XOR", "NOT"),
+        "with NAND": having("NAND"),
+        "with NOR": having("NOR"),
+    }

@@ -1,0 +1,130 @@
+import json
+from itertools import islice
+
+import faulty_generators  # noqa: F401
+import pyarrow as pa
+import pytest
+from support import WITH_TEST_PLUGINS, flip_bit, shard, start_factory
+from torch.utils.data import DataLoader
+
+from stifel_factory import DataError, UsageError, build, open_dataset
+
+EVERY_A = sorted(str(2 * n + 1) for n in range(1, 250_001))
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+def column(batches, name="a"):
+    return [value for batch in batches for value in batch[name].to_pylist()]
+
+
+@pytest.mark.parametrize("virtual", [False, True])
+def test_rows_come_in_order_as_exact_strings(virtual, tmp_path):
+    dataset = open_dataset(build("stifel", "1e50:+100100", tmp_path, virtual=virtual).path)
+    batches = list(dataset.batches(30_000, columns=["b"]))
+    assert [batch.num_rows for batch in batches] == [30_000, 30_000, 30_000, 10_100]
+    assert batches[0].schema.types == [pa.string()]
+    assert column(batches, "b") == [str(2 * n * (n + 1)) for n in range(10**50, 10**50 + 100_100)]
+
+
+def test_no_row_of_a_bad_shard_is_handed_on(dataset):
+    flip_bit(shard(dataset, 1))
+    rows = []
+    with pytest.raises(DataError, match=r"00000001\.parquet"):
+        for batch in open_dataset(dataset).batches(1000):
+            rows += batch["a"].to_pylist()
+    assert 0 < len(rows) <= 100_000
+
+
+def test_shuffling_mixes_shards_and_depends_on_seed_and_epoch(pristine):
+    def first(**reading):
+        return column([next(open_dataset(pristine.path).batches(500, shuffle=True, **reading))])
+
+    assert first(seed=1) == first(seed=1)
+    assert len({tuple(first(seed=s, epoch=e)) for s in (1, 2) for e in (0, 1)}) == 4
+    assert {int(a) // 200_002 for a in first()} == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    ("ranks", "batch_size", "window"), [(1, 7001, 1), (3, 5000, 2), (7, 35_714, 4), (4, 10**6, 1)]
+)
+def test_ranks_share_every_row_once_in_equal_steps(ranks, batch_size, window, pristine):
+    reading = {"shuffle": True, "window": window, "world_size": ranks}
+    dataset = open_dataset(pristine.path)
+    shares = [list(dataset.batches(batch_size, rank=rank, **reading)) for rank in range(ranks)]
+    assert sorted(a for share in shares for a in column(share)) == EVERY_A
+    assert len({len(share) for share in shares}) == 1
+    assert all(batch.num_rows == batch_size for share in shares for batch in share[:-1])
+    last = [share[-1].num_rows for share in shares]
+    assert 1 <= min(last) <= max(last) <= min(last) + 1
+
+
+def test_a_position_resumes_again_and_again_across_epochs(pristine):
+    dataset = open_dataset(pristine.path)
+    reading = {"batch_size": 33_333, "shuffle": True, "window": 2, "epochs": 2, "seed": 5}
+    unbroken, pieces, position = list(dataset.batches(**reading)), [], None
+    for steps in (0, 3, 5, 1, 7, 1):  # the third stop is at the very end of an epoch
+        stream = dataset.batches(**reading, position=position)
+        pieces += islice(stream, steps)
+        position = json.loads(json.dumps(stream.position))
+    assert pieces == unbroken
+    with pytest.raises(UsageError, match="another"):
+        dataset.batches(**reading | {"seed": 6}, position=position)
+
+
+def test_a_split(built):
+    dataset = open_dataset(built("math"))
+    assert column(dataset.batches(split="validation"), "split") == ["validation"] * 4000
+    with pytest.raises(UsageError, match="no test rows"):
+        next(dataset.batches(split="test", epochs=None))
+
+
+def load(dataset, workers, **options):
+    return DataLoader(dataset, batch_size=None, num_workers=workers, **options)
+
+
+def test_a_loader_gives_one_order_for_any_workers_and_resumes(built):
+    dataset = open_dataset(built("stifel", "1e30:+1001"))  # fewer shards than readers
+    reading = {"shuffle": True, "epochs": 2, "rank": 1, "world_size": 2}
+    alone = list(load(dataset.torch(50, **reading), 0))
+    assert alone[0]["a"][0].startswith("2000000000000")
+    head = list(islice(load(dataset.torch(50, **reading), 3), 7))
+    middle = list(islice(load(dataset.torch(50, position=head[-1]["position"], **reading), 2), 6))
+    resumed = dataset.torch(50, position=middle[-1]["position"], **reading)
+    assert head + middle + list(load(resumed, 1, multiprocessing_context="spawn")) == alone
+
+
+def test_single_rows_and_set_epoch_with_persistent_workers(built):
+    rows = open_dataset(built("stifel", "1e30:+1001")).torch(shuffle=True)
+    loader, orders = DataLoader(rows, batch_size=64, num_workers=2, persistent_workers=True), []
+    for epoch in (0, 1, 0):
+        rows.set_epoch(epoch)
+        orders.append([a for batch in loader for a in batch["a"]])
+    assert orders[0] == orders[2] != orders[1]
+    assert sorted(orders[1]) == [str(2 * n + 1) for n in range(10**30, 10**30 + 1001)]
+
+
+def test_a_bad_shard_is_named_through_a_loader_worker(dataset):
+    flip_bit(shard(dataset, 0))
+    with pytest.raises(DataError, match=r"00000000\.parquet"):
+        next(iter(load(open_dataset(dataset).torch(10), 1)))
+
+
+def test_following_a_build_that_stalls_and_then_goes_on(tmp_path):
+    switch, out = tmp_path / "switch", tmp_path / "out"
+    switch.write_text("wait")
+    command = ["build", "flaky", "--plugin", "faulty_generators", "--range", "1:+250k"]
+    job = start_factory(*command, "--set", f"switch={switch}", "--out", out, env=WITH_TEST_PLUGINS)
+    try:
+        followed = open_dataset(out, follow=True)
+        stream = followed.batches(50_000)
+        rows = column([next(stream)], "n")
+        with pytest.raises(DataError, match="incomplete"):
+            open_dataset(out)
+        with pytest.raises(DataError, match=r"Timed out after 0\.3 s waiting for shard 1"):
+            list(open_dataset(out, follow=True, timeout=0.3).batches())
+    finally:
+        switch.unlink()
+    assert rows + column(stream, "n") == [str(n) for n in range(1, 250_001)]
+    job.communicate()
+    assert followed.digest == open_dataset(out).digest
