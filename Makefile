@@ -3,11 +3,24 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
+define learn
+	@printf '\nLightGBM on %s features\n' $(1)
+	$(BIN)/factory train gbdt shards/demo --set features=$(1) --out models/demo-$(1) > /dev/null
+	$(BIN)/factory eval models/demo-$(1) --scale 1e3,1e9,1e15,1e20,1e50 --brief
+endef
+
 .PHONY: demo test lint install install-dev
 
 demo: install
 	$(BIN)/factory build --range 1:+10M --out shards/stifel
 	$(BIN)/factory verify shards/stifel --deep
+	$(BIN)/factory build hnd --range 1:+200k --set n=1:1001 --out shards/demo
+	$(call learn,float64)
+	$(call learn,exact)
+	@echo
+	@echo "Both models saw only n <= 1000. On float64 features the trees fall to chance once rounding"
+	@echo "swamps the residual. Exact features never fail, but they hand the trees the answer: a row is"
+	@echo "a Stifel triple just when c - b is 1 and the residual is 0."
 
 test: install-dev
 	$(BIN)/python -m pytest -q

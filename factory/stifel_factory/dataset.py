@@ -25,15 +25,9 @@ from stifel_factory.tasks.corpus import require_split
 class ShardError(DataError):
     """A shard is not what the manifest says. `kind` is the problem that `verify` reports."""
 
-    def __init__(self, folder: str, ordinal: int, kind: str, detail: str) -> None:
-        super().__init__(folder, ordinal, kind, detail)  # these arguments, so that it pickles
-        self.folder, self.ordinal, self.kind, self.detail = folder, ordinal, kind, detail
-
-    def __str__(self) -> str:
-        return (
-            f"Shard {shard_name(self.ordinal)} of {self.folder} is {self.kind}: {self.detail}. "
-            f"Run `factory verify {self.folder} --repair`."
-        )
+    ordinal: int
+    kind: str
+    detail: str
 
 
 class ShardReader:
@@ -94,7 +88,13 @@ class ShardReader:
         return self.error(ordinal, "altered", "it does not match its recorded hashes")
 
     def error(self, ordinal: int, kind: str, detail: str) -> ShardError:
-        return ShardError(str(self.folder), ordinal, kind, detail)
+        # Built from a message alone, as a DataLoader does when it passes a worker's error on.
+        error = ShardError(
+            f"Shard {shard_name(ordinal)} of {self.folder} is {kind}: {detail}. "
+            f"Run `factory verify {self.folder} --repair`."
+        )
+        error.ordinal, error.kind, error.detail = ordinal, kind, detail
+        return error
 
 
 def require_dataset(folder: Folder) -> None:
@@ -120,12 +120,17 @@ def finished_manifest(path: PathLike) -> tuple[Folder, Manifest]:
     folder = Folder(path)
     require_dataset(folder)
     reason = incomplete_reason(folder)
-    manifest = None if reason else folder.manifest()
+    manifest = None if reason else trusted_manifest(folder)
     if manifest is None:
         raise DataError(f"{folder} is incomplete: {reason}.")
-    if fault := signature_fault(manifest):
-        raise DataError(f"{folder} cannot be trusted: {fault}. Restore its manifest.")
     return folder, manifest
+
+
+def trusted_manifest(folder: Folder) -> Manifest | None:
+    manifest = folder.manifest()
+    if manifest and (fault := signature_fault(manifest)):
+        raise DataError(f"{folder} cannot be trusted: {fault}. Restore its manifest.")
+    return manifest
 
 
 class Dataset:
@@ -190,10 +195,16 @@ class Dataset:
         count = 1 if self.is_followed else min(count, self.shard_count)
         return [step * (self.shard_count - 1) // max(count - 1, 1) for step in range(count)]
 
+    def first_rows_of(self, split: str) -> pa.Table | None:
+        """The split's rows in the first shard with any. Only an import may be sorted by split."""
+        imported = self.target.recipe.generator.startswith("imported-")
+        ordinals = self.sample(self.shard_count if imported else 2)
+        return next(filter(len, (self.shard(ordinal, split) for ordinal in ordinals)), None)
+
     def no_rows_in(self, split: str | None) -> UsageError:
         return UsageError(
             f"{self.folder} has no {split} rows. `factory inspect` shows its splits, and "
-            "--set holdout=disjoint builds all three."
+            "a build with --set splits=80,10,10 has all three."
         )
 
     def _entry(self, ordinal: int) -> Entry:

@@ -80,13 +80,14 @@ def test_another_seed_or_option_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["notes.txt", "README.md", "data/x.csv", "data/00000000.parquet", "manifest.json"]
+    "name",
+    ["notes.txt", "README.md", "data/x.csv", "data/00000000.parquet", "manifest.json", ".build/x"],
 )
 def test_a_folder_with_other_files_is_left_untouched(name, tmp_path):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("{}")
     before = sorted(tmp_path.rglob("*"))
-    with pytest.raises((UsageError, DataError), match=name):
+    with pytest.raises((UsageError, DataError), match=name.removesuffix("/x")):
         build("stifel", "1:+10", tmp_path)
     assert sorted(tmp_path.rglob("*")) == before
     assert (tmp_path / name).read_text() == "{}"
@@ -97,6 +98,12 @@ def test_a_strangers_file_under_data_is_never_overwritten(dataset):
     with pytest.raises(UsageError, match=r"00000003\.parquet is not a shard"):
         build("stifel", "1:+400k", dataset)
     assert shard(dataset, 3).read_text() == "mine"
+
+
+def test_a_renamed_shard_is_named(dataset):
+    shard(dataset, 1).rename(shard(dataset, 3))
+    with pytest.raises(UsageError, match=r"00000003\.parquet is not a shard.*holds 100001:200001"):
+        build("stifel", "1:+250k", dataset)
 
 
 def test_a_lost_manifest_comes_back_only_with_the_whole_range(dataset, pristine):
@@ -133,6 +140,7 @@ def test_a_faulty_generator_commits_nothing(fault, cause, tmp_path):
     with pytest.raises(DataError, match=cause):
         build("broken", "1:+10", tmp_path / "out", options={"fault": fault})
     assert not shard(tmp_path / "out", 0).exists()
+    assert build("stifel", "5:+10", tmp_path / "out").built == 1  # the folder is free again
 
 
 class TestSigning:

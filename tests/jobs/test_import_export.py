@@ -51,6 +51,10 @@ SAVED_TRIPLES = {
     "blank lines": "\n" + table().replace("\n", "\n \n,,\n"),
     "title": "My triples a b c of 2026\n\n" + table(),
     "title, no header": "My triples a b c of 2026\n" + table(None),
+    "numbers in the title": "Export,2024,05\n" + table(),
+    "header as a comment": "# made today\n" + table("# c,b,a", order=(2, 1, 0)),
+    "column named #": table("#,a,b,c,answer", line="1,{},yes"),
+    "note over two lines": table("a,b,c,note", line='{},"see also\n9,40,41"'),
     "header twice": table().replace("6,8", "a,b,c\n6,8"),
     "spaces": table(None, " {}  ", separator=" "),
     "quotes": table('"a", "b", "c"', '"{}"', ", "),
@@ -92,6 +96,11 @@ def test_labels_are_computed_and_wrong_ones_reported(load):
         ("3,4,x\n5,12,13\n", "line 1: 'x' is not a whole number"),
         ("a,b,c\n3,4,5\n5,12\n", "line 3: a number is missing"),
         ("a,b,c\n3,4,5\n2,001,4,5\n", "line 3: it has 4 cells"),
+        ("a,b,c\n3,4,5\n#NUM!,12,13\n", "line 3: '#NUM!' is not"),
+        ("####,12,13\n3,4,5\n", "line 1"),
+        ("a,b,c,note,source\n45,1,012,1,013,,\n", "line 2: it has 7 cells"),
+        ('a,b,c\n3,4,"5\n6,8,10\n', "line 2: a quote is not closed"),
+        ("2^3=8\n1+1=2\n", "line 1"),
         ("a,b,z\n3,4,5\n", "column c is missing"),
         ("a,b,c,A\n3,4,5,6\n", "column a comes twice"),
         ("3,-4,5\n", "below 1"),
@@ -101,7 +110,7 @@ def test_labels_are_computed_and_wrong_ones_reported(load):
         ("1+1=2\n2+2=\n", "line 2"),
         ("1+1=2\n4/0=0\n", "divides by zero"),
         ("1+1=2\n1 1+1=12\n", "operator is missing"),
-        ("1+1=2\n5*5=2.5E+1\n", "line 2"),
+        ("1+1=2\n5*5=2.5E+1\n", "line 2: .* scientific"),
         ("1+1=2\nTrue OR True = True\n", "line 2"),
         ("1+1=2\n" + "(" * 500 + "1=1\n", "nested"),
         ("a,b,c\n", "holds no triples"),
@@ -125,7 +134,7 @@ SUMS = "12+7=19\n3-10=-7\n1000*2=2000\n(1+2)*3=9\n"
     [
         SUMS.replace("\n", ";"),
         SUMS.replace("\n", "\r\n\r\n").encode("utf-16"),
-        "=== Sums, week 1 ===\n" + SUMS,
+        "=== Sums, week 1 ===\n2024-05-01 sums\n" + SUMS + "# the end; really\n",
         ' 12 + 7 = 19\n"3 − 10 = −7"\n1,000 × 2 = 2,000;\n( 1+2 ) * 3=9',
         "Answer;Prompt\n19;12+7=\n-7;3-10\n2000;1000*2=\n9;(1+2)*3=\n",
     ],
@@ -148,6 +157,7 @@ def test_wrong_answers_are_corrected_or_dropped(load):
     ]
     assert (corrected.wrong, corrected.wrong_examples[0]["line"]) == (1, 1)
     assert verify(corrected.path, deep=True).ok
+    assert rows_of(load("500+499=0999\n499+400=1899"))[1]["answer"] == "0899"
     assert load(content, drop_wrong=True).rows == 1
     assert load("12+7=91\n", reversed_answers=True).digest == load("12+7=19\n").digest
 
@@ -159,7 +169,6 @@ def test_an_import_is_never_mixed_with_another_or_regenerated(load):
     flip_bit(shard(first.path, 0))
     [problem] = verify(first.path, repair=True).problems
     assert "cannot be regenerated" in problem.detail
-    shard(first.path, 0).unlink()
     assert load(table(), first.path).built == 1
     assert verify(first.path).ok
 
@@ -202,3 +211,12 @@ def test_a_bad_shard_leaves_the_old_export(dataset, tmp_path):
         export(dataset, tmp_path / "rows.csv")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["rows.csv", "stifel"]
     assert (tmp_path / "rows.csv").read_text() == "old"
+
+
+def test_export_writes_through_a_link_and_never_into_a_dataset(dataset, built, tmp_path):
+    (tmp_path / "link.txt").symlink_to(tmp_path / "real.txt")
+    export(built("stifel", "1:+1"), tmp_path / "link.txt")
+    assert (tmp_path / "real.txt").read_text() == "3 4 5\n"
+    for place in ("manifest.json", "data/rows.txt"):
+        with pytest.raises(UsageError, match="own place"):
+            export(built("stifel", "1:+1"), dataset / place, format="txt")

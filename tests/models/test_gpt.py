@@ -4,7 +4,6 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 import torch
-from support import factory, factory_json
 
 from stifel_factory import (
     UsageError,
@@ -19,6 +18,7 @@ from stifel_factory.models.neural.gpt import Gpt, dropout
 from stifel_factory.models.settings import GptSettings
 from stifel_factory.models.text.scratchpad import ArithmeticScratchpad, BooleanScratchpad
 from stifel_factory.tasks import arithmetic, boolean
+from support import factory, factory_json
 
 ONE_STEP = {"steps": 1, "batch_size": 2}
 
@@ -51,7 +51,9 @@ def test_tuned_addition_learns_from_an_imported_corpus(built, tmp_path):
     assert scores["cross_entropy"] < 0.1
     assert load_model(result.path)(["12+7=", " 012 + 07 ", "12+7"]) == ["19"] * 3
     assert factory_json("predict", result.path, "12", "+", "7")["right"] is True
-    assert load_model(result.path)(["2*3=", "12345+1="]) != ["6", "12346"]
+    for prompt in ("2*3=", "123+1="):
+        with pytest.raises(UsageError, match="longer or deeper"):
+            load_model(result.path)([prompt])
     assert "cannot" in factory("predict", result.path, "12+=", status=2).stderr.lower()
 
 
@@ -59,12 +61,14 @@ def test_tuned_boolean_learns_nested_expressions(built, tmp_path):
     data = built("boolean", depth=2, holdout="disjoint", size=5000)
     train("gpt", data, tmp_path, settings={"steps": 400})
     assert evaluate(tmp_path, data)["unseen"]["accuracy"] > 0.97
-    assert load_model(tmp_path)(["not(true  and FALSE)", "NOT " * 9 + "True"]) == ["True", ""]
+    assert load_model(tmp_path)(["not(true  and FALSE)"]) == ["True"]
+    with pytest.raises(UsageError, match="deeper"):
+        load_model(tmp_path)(["NOT " * 9 + "True"])
 
 
 @pytest.mark.parametrize("tokens", ["characters", "words"])
 def test_a_faithful_model_learns_to_write_lines(tokens, built, tmp_path):
-    settings = {"steps": 250, "learning_rate": 0.005, "width": 32, "dropout": 0, "tokens": tokens}
+    settings = {"steps": 600, "learning_rate": 0.005, "width": 32, "dropout": 0, "tokens": tokens}
     data = built("boolean", depth=0, size=2000)
     train("gpt", data, tmp_path, preset="boolean-3", settings=settings | {"batch_size": 32})
     assert evaluate(tmp_path, data)["subsets"]["NOT"]["accuracy"] == 1

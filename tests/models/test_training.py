@@ -7,9 +7,9 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, factory, factory_json, flip_bit, start_factory, wait_until
 
 from stifel_factory import DataError, UsageError, evaluate, load_model, open_dataset, train, verify
+from support import ROOT, factory, factory_json, flip_bit, start_factory, wait_until
 
 FIXTURES = ROOT / "tests/fixtures/v1"
 
@@ -91,6 +91,8 @@ def test_a_model_is_reused_and_never_overwritten_or_misread(built, tmp_path):
         train("gbdt", data, data)
     with pytest.raises(UsageError, match="for triples data, and this is arithmetic"):
         evaluate(tmp_path, built("math"))
+    with pytest.raises(UsageError, match="learned is_stifel"):
+        load_model(tmp_path)([6], [8], [10], label="is_pythagorean")
     flip_bit(tmp_path / "trees.txt")
     with pytest.raises(DataError, match="altered"):
         load_model(tmp_path)
@@ -104,6 +106,8 @@ def test_a_model_is_reused_and_never_overwritten_or_misread(built, tmp_path):
         ("gbdt", {"generator": "math"}, {}, "this is arithmetic data"),
         ("gpt", {"generator": "hnd"}, {}, "this is triples data"),
         ("gpt", {"generator": "math"}, {"preset": "boolean-2"}, "learns from boolean"),
+        ("gpt", {"generator": "math"}, {"preset": "addition-small"}, "digits of one length"),
+        ("gpt", {"generator": "addition"}, {"settings": {"window": 4}}, "must hold a prompt"),
         ("gdbt", {"generator": "hnd"}, {}, "nearest is 'gbdt'"),
         ("transformer", {"generator": "hnd"}, {"preset": "siames"}, "nearest is 'siamese'"),
         ("gbdt", {"generator": "hnd"}, {"settings": {"features": "float"}}, "nearest is 'float64'"),

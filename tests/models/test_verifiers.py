@@ -1,11 +1,11 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import factory_json
 
 from stifel_factory import UsageError, evaluate, load_model, train
 from stifel_factory.models.neural import long_multiplication as wiring
 from stifel_factory.tasks.triples import stifel_triple
+from support import factory_json
 
 
 def test_the_siamese_model_has_its_published_size_and_limit(built, tmp_path):
@@ -22,7 +22,7 @@ def test_the_siamese_model_has_its_published_size_and_limit(built, tmp_path):
 def test_aligned_learns_the_gap_at_any_length_and_no_more(built, tmp_path):
     data = built("hnd", "1:+30k", n="1:1001", attacks="paper")
     train("transformer", data, tmp_path, settings={"steps": 700, "batch_size": 128})
-    scores = evaluate(tmp_path, scale="1e30", attacks="paper,PA12", rows=30)["scales"]["1e30"]
+    scores = evaluate(tmp_path, scale="1e30", attacks="paper,PA13", rows=30)["scales"]["1e30"]
     assert min(scores["true_triple_rate"], scores["suites"]["paper"]) > 0.95
     assert scores["suites"]["gap"] < 0.2
 

@@ -1,6 +1,7 @@
 import pytest
 
-from stifel_factory import evaluate, open_dataset
+from stifel_factory import evaluate, import_file, open_dataset
+from stifel_factory.models.prediction import predict
 from stifel_factory.tasks.arithmetic import LANGUAGE
 
 
@@ -40,3 +41,16 @@ def test_the_seven_boolean_subsets(built):
         "with NAND": having("NAND"),
         "with NOR": having("NOR"),
     }
+
+
+def test_a_test_split_in_a_later_shard_is_the_default(tmp_path):
+    (tmp_path / "sorted.csv").write_text(
+        "prompt,answer,split\n" + "1+1,2,train\n" * 100_000 + "1+2,3,test"
+    )
+    data = import_file(tmp_path / "sorted.csv", tmp_path / "data").path
+    scores = evaluate(lambda prompts: ["2"] * len(prompts), data)
+    assert (scores["split"], scores["rows"], scores["accuracy"]) == ("test", 1, 0)
+
+
+def test_predict_with_a_users_function():
+    assert predict(lambda prompts: ["19"], ["12", "+", "7"])["right"]

@@ -1,9 +1,9 @@
 import pytest
-from support import factory, factory_json
 
 from stifel_factory import DataError, UsageError, evaluate, load_model
 from stifel_factory.generators.attacks.catalogue import expand
 from stifel_factory.scoring.suite import numbers_at
+from support import factory, factory_json
 
 
 def at(model, scale, **options):
@@ -39,7 +39,7 @@ def test_the_suite_is_fixed_and_marks_what_cannot_apply():
     absent = {name for name, group in scores["groups"].items() if group["accuracy"] is None}
     assert absent == {"PA07", "PA08", "PA09", "PA15"}
     assert scores["n"] == "1:1001"
-    assert scores["digest"] == "SUITE_DIGEST"
+    assert scores["digest"] == "f2e08674d28d35aebfcc70a119773533cda61f75ca912d7de0a3c61a00cbfa9e"
 
 
 def test_scale_as_the_size_of_c():
@@ -78,3 +78,13 @@ def test_predict_shows_the_exact_answer_beside_the_models():
     assert load_model("rule:exact")([3, 6], [4, 8], [5, 10], label="is_pythagorean") == [1, 1]
     with pytest.raises(UsageError, match="not a positive whole number"):
         load_model("rule:exact")([3e20], [4], [5])
+
+
+def test_the_order_of_a_suite_tells_nothing_and_the_gap_suite_is_always_there():
+    def by_place(a, b, c):
+        return [place < 400 for place in range(len(a))]
+
+    scores = at(by_place, "1e9", attacks="paper")
+    assert 0.4 < scores["balanced_accuracy"] < 0.6
+    assert (len(scores["groups"]), scores["rule_gap_balanced_accuracy"]) == (13, 1)
+    assert 0 < scores["suites"]["gap"] < 1

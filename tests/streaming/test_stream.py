@@ -1,13 +1,13 @@
 import json
 from itertools import islice
 
-import faulty_generators  # noqa: F401
 import pyarrow as pa
 import pytest
-from support import WITH_TEST_PLUGINS, flip_bit, shard, start_factory
 from torch.utils.data import DataLoader
 
+import faulty_generators  # noqa: F401
 from stifel_factory import DataError, UsageError, build, open_dataset
+from support import WITH_TEST_PLUGINS, flip_bit, forge, shard, start_factory
 
 EVERY_A = sorted(str(2 * n + 1) for n in range(1, 250_001))
 
@@ -68,8 +68,17 @@ def test_a_position_resumes_again_and_again_across_epochs(pristine):
         pieces += islice(stream, steps)
         position = json.loads(json.dumps(stream.position))
     assert pieces == unbroken
+    with pytest.raises(UsageError, match="past the last"):
+        dataset.batches(**reading | {"epochs": 1}, position=position)
     with pytest.raises(UsageError, match="another"):
         dataset.batches(**reading | {"seed": 6}, position=position)
+
+
+def test_following_checks_the_signature(dataset, keys):
+    build("stifel", "1:+250k", dataset, key=keys[0])
+    forge(dataset, 1, c="5")
+    with pytest.raises(DataError, match="cannot be trusted"):
+        open_dataset(dataset, follow=True)
 
 
 def test_a_split(built):

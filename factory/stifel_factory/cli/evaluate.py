@@ -59,6 +59,9 @@ def _triple_rows(columns: dict[str, Scores], brief: bool) -> list[list[str]]:
         name = scores["worst_attack"]
         return f"{name} {_percent(scores['groups'][name]['accuracy'])}" if name else "n/a"
 
+    def suite(name: str) -> Callable[[Scores], str]:
+        return lambda scores: _percent(scores["suites"][name])
+
     def group(name: str) -> Callable[[Scores], str]:
         def cell(scores: Scores) -> str:
             found = scores["groups"][name]
@@ -75,15 +78,13 @@ def _triple_rows(columns: dict[str, Scores], brief: bool) -> list[list[str]]:
         row("true triples", lambda scores: _percent(scores["true_triple_rate"])),
         row("worst attack", worst),
     ]
-    if "suites" in first:
-        rows += [
-            row("paper attacks", lambda scores: _percent(scores["suites"]["paper"])),
-            row("gap attacks", lambda scores: _percent(scores["suites"]["gap"])),
-            row(
-                "rule:gap, balanced", lambda scores: _percent(scores["rule_gap_balanced_accuracy"])
-            ),
-        ]
     rows += [
+        row(f"{name} attacks", suite(name))
+        for name, accuracy in first.get("suites", {}).items()
+        if accuracy is not None
+    ]
+    rows += [
+        row("rule:gap, balanced", lambda scores: _percent(scores["rule_gap_balanced_accuracy"])),
         row("rows", lambda scores: f"{scores['rows']:,}"),
         row("data digest", lambda scores: scores["digest"][:12]),
     ]

@@ -42,7 +42,7 @@ def command(
     if sample:
         lines = result["samples"]
     elif "prompt" in result:
-        answer = result["answer"] or "nothing; the prompt is of a form that it was not trained on"
+        answer = result["answer"] or "no answer"
         lines = [f"model: {answer}", f"exact: {result['exact']}"]
     elif "energy" in result:
         lines = [f"model: {result['energy']:.6f} J", f"exact: {result['exact']} J"]

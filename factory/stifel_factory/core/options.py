@@ -32,6 +32,8 @@ def parse_options(kind: type[OptionsT], values: Mapping[str, object], owner: str
             raise unknown(f"{owner} option", name, kind.model_fields)
     try:
         return kind.model_validate(dict(values))
+    except TypeError as error:
+        raise UsageError(f"Bad {owner} options: a value is of the wrong type ({error}).") from None
     except ValidationError as error:
         first = error.errors()[0]
         cause = first["msg"].removeprefix("Value error, ")

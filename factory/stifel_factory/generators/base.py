@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import pyarrow as pa
 from pydantic import PrivateAttr
 
-from stifel_factory.core.errors import DataError, UsageError, shorten
+from stifel_factory.core.errors import DataError, shorten
 from stifel_factory.core.options import Options, parse_options
 from stifel_factory.core.randomness import require_seed
 from stifel_factory.core.ranges import RowRange
@@ -65,9 +65,13 @@ class Generator(Options):
             generator=self.name,
             version=self.version,
             task=self.task,
-            options=self.model_dump(mode="json", exclude_defaults=True),
+            options=self.stored_options(),
             seed=self.seed if self.seeded else None,
         )
+
+    def stored_options(self) -> dict[str, Any]:
+        """Options that mean the same must come out the same."""
+        return self.model_dump(mode="json", exclude_defaults=True)
 
     def table(self, rows: RowRange) -> pa.Table:
         """What `rows` returns, held to the shard format."""
@@ -92,7 +96,7 @@ class Generator(Options):
             for index, row in enumerate(batch.to_pylist(), start + offset):
                 try:
                     right = self.check(index, row)
-                except (ValueError, KeyError, TypeError, ArithmeticError, UsageError):
+                except Exception:
                     right = False  # a forged row need not even parse
                 if not right:
                     return f"row {shorten(index)} is wrong: {shorten(row, 200)}"

@@ -46,12 +46,22 @@ class Corpus(Generator):
         return row["split"] == self.split(index) and super().check(index, row)
 
     def split(self, index: int) -> str:
-        """The splits take turns, so that every range has them in proportion."""
+        """The splits take turns, in runs of at most 100 rows."""
         return self._turns[(index - 1) % len(self._turns)]
 
     @property
     def shares(self) -> Shares:
-        return self.splits or (DISJOINT_SHARES if self.holdout == "disjoint" else self.study_shares)
+        return self.splits or self._default_shares
+
+    @property
+    def _default_shares(self) -> Shares:
+        return DISJOINT_SHARES if self.holdout == "disjoint" else self.study_shares
+
+    def stored_options(self) -> dict[str, Any]:
+        options = super().stored_options()
+        if self.splits == self._default_shares:
+            del options["splits"]
+        return options
 
     @cached_property
     def _turns(self) -> list[str]:
@@ -91,6 +101,13 @@ class Numbers(Corpus):
     def check(self, index: int, row: Row) -> bool:
         plain = reverse_numbers(row["answer"]) if self.reverse else row["answer"]
         return super().check(index, {**row, "answer": plain})
+
+    def stored_options(self) -> dict[str, Any]:
+        options, digits = super().stored_options(), len(str(self.operand_range.stop - 1))
+        if self.operands == f"0:{10**digits}":
+            del options["operands"]
+            options |= {} if digits == self.digits else {"digits": digits}
+        return options
 
     @field_validator("operands", mode="before")
     @classmethod

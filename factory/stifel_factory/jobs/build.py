@@ -78,7 +78,7 @@ def build_into(
         refuse_foreign_folder(folder)
     with sole_writer(folder.path):
         asked = Target.of(generator.recipe, rows, "virtual" if virtual else "stored")
-        plan = make_plan(folder, asked, key)
+        plan = make_plan(folder, asked, key, reuse=generator.regenerable)
         if plan.previous and not plan.order_count and not plan.unfinished:
             manifest, built = plan.previous, 0
         else:

@@ -13,6 +13,7 @@ from stifel_factory.core.errors import UsageError, unknown
 from stifel_factory.core.files import PathLike, explain_os_errors, local_path
 from stifel_factory.core.progress import Progress
 from stifel_factory.dataset import Dataset
+from stifel_factory.shards.folder import Folder
 from stifel_factory.tasks.base import Task
 
 FORMATS = ("txt", "csv", "jsonl")
@@ -26,8 +27,6 @@ def export(
     if format not in FORMATS:
         raise unknown("export format", format, FORMATS)
     dataset, rows = Dataset(path), 0
-    if file != "-" and local_path(file).resolve().is_relative_to(dataset.folder.data.resolve()):
-        raise UsageError("Only shards may lie under a dataset's data/. Export somewhere else.")
     with _output(file) as out, Progress("export", dataset.shard_count, "shards") as progress:
         for table in dataset.tables(split):
             frame = pl.DataFrame(table)
@@ -56,6 +55,14 @@ def _output(file: PathLike) -> Iterator[BinaryIO]:
         sys.stdout.buffer.flush()
         return
     path = local_path(file)
+    if path.exists() and not (path.is_file() or path.is_dir()):  # a pipe or a device
+        with path.open("wb") as out:
+            yield out
+        return
+    path = path.resolve()  # through a link, not over it
+    in_data = (Folder(up.parent) for up in path.parents if up.name == "data")
+    if path == Folder(path.parent).manifest_path or any(f.manifest_path.exists() for f in in_data):
+        raise UsageError(f"{file} is a dataset's own place. Export somewhere else.")
     staged = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     with explain_os_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)

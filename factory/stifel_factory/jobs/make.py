@@ -55,7 +55,9 @@ class ShardMaker:
             raise not_the_recipes_rows(self.folder, ordinal)
         if self.target.storage == "virtual":
             return Made(ordinal, entry, None, reused=recorded is not None)
-        if in_place := self._already_in_place(ordinal, entry):
+        in_place = self._already_in_place(ordinal, entry)
+        # A file whose hash was recorded must still have it, even if its rows are unharmed.
+        if in_place and (recorded is None or recorded.sha256 in (None, in_place.sha256)):
             return Made(ordinal, in_place, None, reused=True)
         footer = parquet.Footer.of(self.target.recipe, rows, entry.digest)
         content = memoryview(parquet.encode(table, footer))

@@ -40,6 +40,8 @@ def refuse_foreign_folder(folder: Folder) -> None:
     """Safe to call without the lock, so that a stranger's folder is left untouched."""
     if folder.path.exists() and not folder.path.is_dir():
         raise UsageError(f"{folder} is a file, not a folder. {_ELSEWHERE}")
+    if others := folder.foreign_work():
+        raise UsageError(f"{folder}/.build holds other files ({shorten(others[0])}). {_ELSEWHERE}")
     if folder.target():
         return
     if folder.manifest_path.exists():
@@ -56,8 +58,11 @@ def refuse_foreign_folder(folder: Folder) -> None:
         )
 
 
-def make_plan(folder: Folder, asked: Target, key: SigningKey | None) -> Plan:
+def make_plan(folder: Folder, asked: Target, key: SigningKey | None, reuse: bool) -> Plan:
+    """Without `reuse`, every shard is made and compared with the file that is there."""
     previous, unfinished, sizes = folder.manifest(), folder.target(), folder.data_sizes()
+    if not (previous or sizes or folder.recorded()):
+        unfinished = None  # it never made a shard, so it binds the folder to nothing
     for existing in filter(None, (previous, unfinished)):
         _require_same_rows(folder, existing, asked)
     if asked.storage == "virtual" and (sizes or (previous and previous.storage == "stored")):
@@ -82,7 +87,8 @@ def make_plan(folder: Folder, asked: Target, key: SigningKey | None) -> Plan:
     reusable = {
         ordinal: entry
         for ordinal, entry in recorded.items()
-        if entry.size == sizes.get(shard_name(ordinal))
+        if reuse
+        and entry.size == sizes.get(shard_name(ordinal))
         and (entry.size is not None) == (target.storage == "stored")
     }
     if key:
@@ -92,14 +98,13 @@ def make_plan(folder: Folder, asked: Target, key: SigningKey | None) -> Plan:
     return Plan(target, previous, unfinished is not None, recorded, reusable)
 
 
-def _require_same_rows(folder: Folder, existing: Header, asked: Target, shard: int = 0) -> None:
+def _require_same_rows(folder: Folder, existing: Header, asked: Target) -> None:
     if existing.recipe != asked.recipe:
         difference = existing.recipe.difference(asked.recipe)
         raise UsageError(f"{folder} holds another recipe: its {difference}. {_ELSEWHERE}")
-    start = existing.range.start - shard * SHARD_ROWS
-    if start != asked.range.start:
+    if existing.start != asked.start:
         raise UsageError(
-            f"{folder} starts at {shorten(start)}, not {shorten(asked.start)}, "
+            f"{folder} starts at {shorten(existing.start)}, not {shorten(asked.start)}, "
             f"and a dataset's START is fixed. {_ELSEWHERE}"
         )
 
@@ -142,20 +147,29 @@ def _stop_of_unlisted_files(
     }
     listed = max((known.range.shard_count for known in (previous, unfinished) if known), default=0)
     last = max((ordinal for ordinal in ordinals.values() if ordinal is not None), default=None)
-    stop = asked.range.start
+    stop, fitting = asked.range.start, 0
+    strangers: list[tuple[str, parquet.Footer | None]] = []
     for name, ordinal in sorted(ordinals.items()):
-        if ordinal is not None and ordinal < listed:
-            if unfinished and ordinal == last:  # it may have been committed and not yet recorded
-                footer = parquet.read_footer(folder.data / name)
-                fits = footer and footer.range.start == asked.range.start + ordinal * SHARD_ROWS
-                stop = max(stop, footer.range.stop if footer and fits else 0)
+        is_listed = ordinal is not None and ordinal < listed
+        # The last file of an unfinished build may have been committed and not yet recorded.
+        if is_listed and not (unfinished and ordinal == last):
             continue
         footer = None if ordinal is None else parquet.read_footer(folder.data / name)
-        if ordinal is not None and footer:
-            _require_same_rows(folder, footer, asked, ordinal)
-            stop = max(stop, footer.range.stop)
-        elif ordinal is None or listed or ordinal >= asked.range.shard_count:
-            raise UsageError(f"{folder}/data/{name} is not a shard of this dataset. Move it away.")
+        start = asked.range.start + (ordinal or 0) * SHARD_ROWS
+        if footer and (footer.recipe, footer.range.start) == (asked.recipe, start):
+            stop, fitting = max(stop, footer.range.stop), fitting + 1
+        # Where the manifest is lost, a file without a footer is taken for a damaged shard.
+        elif not is_listed and (footer or listed or ordinal is None or start >= asked.range.stop):
+            strangers.append((name, footer))
+    for name, footer in strangers:
+        misplaced = footer and (footer.range.start - asked.range.start) % SHARD_ROWS == 0
+        if footer and not (listed or fitting) and (footer.recipe != asked.recipe or not misplaced):
+            _require_same_rows(folder, footer, asked)  # the whole folder is another dataset
+        holds = f" (it holds {footer.range.brief} of {footer.recipe})" if footer else ""
+        raise UsageError(
+            f"{folder}/data/{name} is not a shard of this dataset{holds}. "
+            "Move it away, or choose another --out."
+        )
     return stop
 
 

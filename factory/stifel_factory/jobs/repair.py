@@ -31,7 +31,7 @@ def repair_shards(
     """Mend the named shards, under the folder's lock. Returns why not, for each that it cannot."""
     generator = generator_for(manifest.recipe)
     if not generator.regenerable:
-        raise DataError("imported rows cannot be regenerated; delete the shard and import again")
+        raise DataError("imported rows cannot be regenerated; run the same import again")
     target = Target.of(manifest.recipe, manifest.range, manifest.storage)
     maker, entries = ShardMaker(generator, folder, target), list(manifest.shards)
     orders = [Order(i, entry) for i, entry in enumerate(entries) if shard_name(i) in names]

@@ -16,7 +16,6 @@ from stifel_factory.models.training import ModelLike, load_model
 from stifel_factory.scoring.corpus import CorpusTally, plain_prompt
 from stifel_factory.scoring.energy import EnergyTally
 from stifel_factory.scoring.predictor import Predictor, require_label
-from stifel_factory.scoring.rules import Rule
 from stifel_factory.scoring.suite import ROWS_AN_ATTACK, numbers_at, suite
 from stifel_factory.scoring.tally import Scores, Tally
 from stifel_factory.scoring.triples import TripleTally
@@ -52,7 +51,7 @@ def evaluate(
     if data is not None:
         return _on_dataset(predictor, Dataset(data), split, label)
     _require_task(predictor, "triples")
-    names = str(scale).split(",") if isinstance(scale, str | int) else map(str, scale or ())
+    names = str(scale).split(",") if isinstance(scale, str | int | float) else map(str, scale or ())
     ranges = {name.strip(): numbers_at(parse_number(name), scale_of_c) for name in names}
     codes, rows = expand(attacks or "all"), ROWS_AN_ATTACK if rows is None else rows
     return {
@@ -68,9 +67,8 @@ def _on_dataset(predictor: Predictor, dataset: Dataset, split: str | None, label
     _require_task(predictor, task.name)
     tally: Tally
     if task.language:
-        splits = dataset.shard(0)["split"].to_pylist()
-        split = split or next(name for name in SPLITS[::-1] if name in splits)
-        rows = rows * splits.count(split) // len(splits)
+        split = split or next(name for name in SPLITS[::-1] if dataset.first_rows_of(name))
+        rows = rows * len(dataset.shard(0, split)) // len(dataset.shard(0)) or rows  # for progress
         tally = CorpusTally(task.language, _training_prompts(predictor, dataset))
     elif task.name in ("triples", "pendulum"):
         tally = TripleTally(label) if task.name == "triples" else EnergyTally()
@@ -103,15 +101,18 @@ def _training_prompts(predictor: Predictor, dataset: Dataset) -> set[str] | None
 def _at_scale(
     predictor: Predictor, name: str, numbers: RowRange, codes: Sequence[str], rows: int, label: str
 ) -> Scores:
-    table = suite(numbers, codes, rows)
-    with Progress(f"eval {name}", table.num_rows) as progress:
-        scores = TripleTally(label).run(predictor, _batches([table], progress), SIDES, label)
+    def score(table: pa.Table) -> Scores:
+        with Progress(f"eval {name}", table.num_rows) as progress:
+            return TripleTally(label).run(predictor, _batches([table], progress), SIDES, label)
+
+    scores = score(table := suite(numbers, codes, rows))
     absent = {code: {"accuracy": None, "rows": 0, "distinct": 0} for code in codes}
-    shortcut = TripleTally(label).run(Rule("rule:gap"), [table], SIDES, label)
+    suites = {suite_name: _mean_over(scores, suite_name) for suite_name in ("paper", "gap")}
+    if suites["gap"] is None:  # a score without it would flatter a model that knows only the gap
+        suites["gap"] = _mean_over(score(suite(numbers, expand("gap"), rows)), "gap")
     return scores | {
         "groups": absent | scores["groups"],
-        "suites": {suite_name: _mean_over(scores, suite_name) for suite_name in ("paper", "gap")},
-        "rule_gap_balanced_accuracy": shortcut["balanced_accuracy"],
+        "suites": suites,
         "n": str(numbers),
         "digest": content_digest(table),
     }

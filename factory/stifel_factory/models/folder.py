@@ -143,6 +143,9 @@ class ModelFolder:
         content = safetensors.numpy.save(dict(checkpoint.arrays), notes)
         replace_atomically(self._checkpoint, content, self._work)
 
+    def drop_checkpoint(self) -> None:
+        self._checkpoint.unlink(missing_ok=True)
+
     def publish(self, record: ModelRecord, weights: bytes) -> None:
         replace_atomically(self.path / record.weights, weights, self._work)
         document = record.as_json()

@@ -1,5 +1,6 @@
 """`predict`: one typed input, or free samples."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,16 +8,18 @@ from stifel_factory.core.errors import UsageError
 from stifel_factory.models.training import ModelLike, load_model
 from stifel_factory.scoring.predictor import THRESHOLD
 from stifel_factory.scoring.rules import Rule
-from stifel_factory.tasks import TASKS, pendulum
+from stifel_factory.tasks import pendulum
 from stifel_factory.tasks.triples import LABELS
 
 
 def predict(model: ModelLike, words: Sequence[str]) -> dict[str, Any]:
     """The model's answer for one typed input, beside the exact one."""
     predictor = load_model(model)
-    task = TASKS[predictor.task or "triples"]
+    typed = " ".join(words)
+    only_numbers = all(re.fullmatch(r"-?[\d.]+,?", word) for word in typed.split())
+    task = predictor.task_for([[word] for word in typed.split()] if only_numbers else [[typed]])
     if task.language:
-        [answer], prompt = predictor([" ".join(words)]), task.read_input(" ".join(words))
+        [answer], prompt = predictor([typed]), task.read_input(typed)
         exact_value = task.language.spell(task.language.solve(prompt))
         return {
             "prompt": prompt,
@@ -24,7 +27,7 @@ def predict(model: ModelLike, words: Sequence[str]) -> dict[str, Any]:
             "exact": exact_value,
             "right": answer == exact_value,
         }
-    words = words if len(words) == len(task.inputs) else " ".join(words).replace(",", " ").split()
+    words = words if len(words) == len(task.inputs) else typed.replace(",", " ").split()
     if len(words) != len(task.inputs):
         raise UsageError(f"This model takes {len(task.inputs)} numbers: {' '.join(task.inputs)}.")
     columns = [[word.rstrip(",")] for word in words]

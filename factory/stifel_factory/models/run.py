@@ -61,6 +61,11 @@ class Run:
         self.folder.save_checkpoint(self.job, Checkpoint(arrays, {**state, **ours}))
         self._last_saved = time.monotonic()
 
+    def abandon(self) -> None:
+        """Free the folder for a job with other settings."""
+        if self.rank == 0:
+            self.folder.drop_checkpoint()
+
     def require_both_classes(self, label: str) -> None:
         dataset, found = self.dataset, set[bool]()
         for table in map(dataset.shard, dataset.sample(_SHARDS_SEARCHED_FOR_A_CLASS)):

@@ -17,6 +17,7 @@ from stifel_factory.core.options import Options
 from stifel_factory.core.progress import log
 from stifel_factory.core.randomness import require_seed
 from stifel_factory.core.ranges import parse_range
+from stifel_factory.dataset import Dataset
 from stifel_factory.generators.registry import import_user_module
 from stifel_factory.models.folder import Job, ModelFolder, ModelRecord
 from stifel_factory.models.presets import Preset, find_preset, presets_of
@@ -62,17 +63,12 @@ def train(
     """Train into `out` (default models/KIND). The same call again resumes, or finds it done."""
     presets_of(kind)
     dataset = open_dataset(data, follow=follow, timeout=timeout)
-    task = dataset.task.name
-    only_sums = task == "arithmetic" and all(
-        re.fullmatch(r"\d+\+\d+=", prompt)
-        for prompt in dataset.shard(0, "train")["prompt"].to_pylist()
-    )
-    chosen = find_preset(kind, preset, task, only_sums)
+    chosen = find_preset(kind, preset, dataset.task.name, _has_only_sums(dataset))
     configured, design = chosen.configure(settings or {}), _design_of(chosen)
     folder = ModelFolder(Path("models", kind) if out is None else out)
     rank, ranks = torchrun_rank()
-    if ranks > 1 and not _uses_torch(chosen):
-        raise UsageError(f"{kind} trains in one process; run it without torchrun.")
+    if not _uses_torch(chosen) and (ranks > 1 or device not in (None, "cpu")):
+        raise UsageError(f"{kind} trains in one process on the CPU: use no torchrun or --device.")
     job = Job(
         format_version=1,
         kind=kind,
@@ -154,6 +150,13 @@ def _require_same_job(folder: ModelFolder, found: Job, asked: Job) -> None:
             f"{folder} holds another model: its {found.difference(asked)}. "
             "Choose another --out, or delete it."
         )
+
+
+def _has_only_sums(dataset: Dataset) -> bool:
+    if dataset.task.name != "arithmetic":
+        return False
+    shards = (dataset.shard(ordinal, "train") for ordinal in dataset.sample(3))
+    return all(re.fullmatch(r"\d+\+\d+=", p) for rows in shards for p in rows["prompt"].to_pylist())
 
 
 def _uses_torch(preset: Preset) -> bool:

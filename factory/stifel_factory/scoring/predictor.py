@@ -11,6 +11,7 @@ from stifel_factory.core.errors import DataError, UsageError, shorten, unknown
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.tasks import TASKS
+from stifel_factory.tasks.base import Task
 from stifel_factory.tasks.triples import LABELS, SIDES
 
 Answers = NDArray[Any]
@@ -27,6 +28,9 @@ class Answerer:
         """For a language model: its loss on the right answers, in nats, and their tokens."""
         return 0.0, 0
 
+    def refuse_unanswerable(self, batch: pa.Table) -> None:
+        """Raise UsageError for typed input past the model's limits. In `eval` it is just wrong."""
+
     def sample(self, count: int, seed: int) -> list[str]:
         raise UsageError("Only a gpt or a bigram model can be sampled.")
 
@@ -38,9 +42,15 @@ class Predictor(Answerer):
     """The label it was trained for, if it knows only one."""
     trained_on: tuple[Recipe, RowRange] | None = None
 
-    def __call__(self, *columns: Sequence[str | int], label: str = LABELS[0]) -> list[Any]:
+    def __call__(self, *columns: Sequence[str | int], label: str | None = None) -> list[Any]:
         """Answer for lists of inputs: a, b and c, a pendulum's state, or prompts."""
-        task = TASKS[self.task or "triples"]
+        task = self.task_for(columns)
+        if self.label and label not in (None, self.label):
+            raise UsageError(
+                f"This model learned {self.label}. Train one with --set label={label}."
+            )
+        if any(isinstance(column, str | int) for column in columns):
+            raise UsageError("Give each input as a list, even of one value.")
         if len(columns) != len(task.inputs) or len(set(map(len, columns))) != 1:
             raise UsageError(f"Give lists of equal length for {', '.join(task.inputs)}.")
         try:
@@ -50,7 +60,14 @@ class Predictor(Answerer):
         if not texts[0]:
             return []
         batch = pa.table(dict(zip(task.inputs, texts, strict=True)))
-        return list(self.answer(batch, require_label(label)).tolist())
+        self.refuse_unanswerable(batch)
+        return list(self.answer(batch, require_label(label or self.label or LABELS[0])).tolist())
+
+    def task_for(self, columns: Sequence[Sequence[str | int]]) -> Task:
+        """Its own task. A user's function names none, so then the inputs tell."""
+        if self.task is None and len(columns) == 1:
+            return TASKS["arithmetic" if any(map(str.isdigit, str(columns[0]))) else "boolean"]
+        return TASKS[self.task or ("pendulum" if len(columns) == 4 else "triples")]
 
 
 class FunctionPredictor(Predictor):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.randomness import key
+from stifel_factory.core.randomness import key, shuffled
 from stifel_factory.core.ranges import RowRange, parse_range
 from stifel_factory.generators.attacks.catalogue import ATTACKS, NO_ATTACK
 from stifel_factory.generators.hnd import Hnd
@@ -42,7 +42,9 @@ def suite(numbers: RowRange, attacks: Iterable[str], rows: int = ROWS_AN_ATTACK)
         for code in attacks
         if ATTACKS[code].least_n < numbers.stop
     ]
-    return pa.concat_tables(tables)
+    # Shuffled, so that neither a row's place nor its batch tells its label.
+    table = pa.concat_tables(tables)
+    return table.take(shuffled(table.num_rows, "suite"))
 
 
 def _rows_of(name: str, numbers: RowRange, rows: int, **options: object) -> pa.Table:

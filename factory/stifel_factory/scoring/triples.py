@@ -1,16 +1,19 @@
 """Scores for triples, by class and by attack."""
 
 from collections import defaultdict
+from statistics import fmean
 
 import polars as pl
 import pyarrow as pa
 
 from stifel_factory.generators.attacks.catalogue import NO_ATTACK
 from stifel_factory.scoring.predictor import THRESHOLD, Answers
+from stifel_factory.scoring.rules import Rule
 from stifel_factory.scoring.tally import Scores, Tally
 from stifel_factory.tasks.triples import SIDES
 
 _MAX_DISTINCT = 100_000
+_GAP_RULE = Rule("rule:gap")
 
 
 class TripleTally(Tally):
@@ -27,11 +30,13 @@ class TripleTally(Tally):
             attack=attack,
             truth=truth,
             right=truth == pl.Series(answers >= THRESHOLD),
+            gap_right=truth == pl.Series(_GAP_RULE.answer(batch, self._label) >= THRESHOLD),
             row=pl.struct(SIDES).hash(),
         )
         self.count(None, frame["right"].to_numpy())
         for (truth_value,), rows in frame.group_by("truth"):
-            self.count(truth_value, rows["right"].to_numpy())
+            self.count(("model", truth_value), rows["right"].to_numpy())
+            self.count(("rule:gap", truth_value), rows["gap_right"].to_numpy())
         for (name,), rows in frame.group_by("attack"):
             self.count(name, rows["right"].to_numpy())
             if len(seen := self._distinct[str(name)]) <= _MAX_DISTINCT:
@@ -42,12 +47,16 @@ class TripleTally(Tally):
             name: self.score(name) | {"distinct": len(seen) if len(seen) <= _MAX_DISTINCT else None}
             for name, seen in sorted(self._distinct.items())
         }
-        by_class = [self.score(truth)["accuracy"] for truth in (True, False) if self._rows[truth]]
         attacks = [name for name in groups if name != NO_ATTACK]
         return self.score(None) | {
             "label": self._label,
-            "balanced_accuracy": sum(by_class) / len(by_class),
+            "balanced_accuracy": self._balanced("model"),
+            "rule_gap_balanced_accuracy": self._balanced("rule:gap"),
             "true_triple_rate": self.score(NO_ATTACK)["accuracy"],
             "worst_attack": min(attacks, key=lambda name: groups[name]["accuracy"], default=None),
             "groups": groups,
         }
+
+    def _balanced(self, who: str) -> float:
+        by_class = [self.score((who, truth))["accuracy"] for truth in (True, False)]
+        return fmean(accuracy for accuracy in by_class if accuracy is not None)

@@ -78,6 +78,14 @@ class Folder:
             own.add(self._card.name)
         return sorted(set(os.listdir(self.path)) - own)
 
+    def foreign_work(self) -> list[str]:
+        """The same for .build, which a build clears and which other tools use too."""
+        own = {self.staging.name, self._records.name, self._target.name, *_SYSTEM_FILES}
+        try:
+            return sorted(set(os.listdir(self.work)) - own)
+        except FileNotFoundError:
+            return []
+
     def manifest(self) -> Manifest | None:
         try:
             return Manifest.parse(self.manifest_path.read_bytes())

@@ -8,7 +8,7 @@ from stifel_factory.core.errors import DataError
 from stifel_factory.core.extras import require_torch
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.ranges import RowRange
-from stifel_factory.dataset import Dataset, ShardReader, finished_manifest
+from stifel_factory.dataset import Dataset, ShardReader, finished_manifest, trusted_manifest
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Entry, Target, dataset_digest
 from stifel_factory.streaming.stream import Reading, Stream
@@ -48,7 +48,7 @@ class FollowedDataset(StreamingDataset):
         self._shards_read = 0
         target = self._wait("a build", lambda: self.folder.target() or self.folder.manifest())
         self._reader = ShardReader(self.folder, target)
-        if previous := self.folder.manifest():
+        if previous := trusted_manifest(self.folder):
             self._learn(dict(enumerate(previous.shards)))
 
     @property

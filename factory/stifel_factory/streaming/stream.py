@@ -42,6 +42,8 @@ class Reading:
     def __post_init__(self) -> None:
         if min(self.batch_size, self.window) < 1 or min(self.epoch, self.epochs or 0) < 0:
             raise UsageError("batch_size and window must be at least 1, and epochs not negative.")
+        if isinstance(self.columns, str):
+            raise UsageError(f"columns is a list of names, such as [{self.columns!r}].")
         if not 0 <= self.rank < self.world_size:
             raise UsageError(f"The rank must be from 0 to {self.world_size - 1}, not {self.rank}.")
 
@@ -153,7 +155,13 @@ class Stream:
             raise UsageError(
                 "This position is from another dataset, split, seed, shuffle or window."
             )
-        return _Place(*(int(position[name]) for name in _Place._fields))
+        place, reading = _Place(*(int(position[name]) for name in _Place._fields)), self._reading
+        if reading.epochs is not None and place > _Place(reading.epoch + reading.epochs):
+            raise UsageError(
+                f"This position is in epoch {place.epoch}, past the last that was asked for. "
+                "Give the same epoch and epochs as before."
+            )
+        return place
 
 
 def _take(pending: deque[_Piece], rows: int) -> list[_Piece]:

@@ -28,7 +28,7 @@ class TorchDataset(IterableDataset[dict[str, Any]]):
                 "Equal steps and positions need whole batches: call torch(batch_size=N), "
                 "and give the DataLoader batch_size=None."
             )
-        Stream(dataset, self._reading)  # refuses a foreign position here, and not in a worker
+        Stream(dataset, replace(self._reading, epochs=None))  # refuses a foreign position at once
         # Shared, so that set_epoch also reaches persistent workers. -1 until it is called.
         self._epoch = torch.tensor(-1).share_memory_()
 
@@ -39,8 +39,12 @@ class TorchDataset(IterableDataset[dict[str, Any]]):
     def __iter__(self) -> Iterator[dict[str, Any]]:
         reading, worker = self._reading, get_worker_info()
         if (epoch := int(self._epoch)) >= 0:
-            begun = reading.position and int(reading.position["epoch"]) >= epoch
-            reading = replace(reading, epoch=epoch, position=reading.position if begun else None)
+            saved_in = int(reading.position["epoch"]) if reading.position else -1
+            if saved_in > epoch:
+                return  # it was read before the position was saved
+            reading = replace(
+                reading, epoch=epoch, position=reading.position if saved_in == epoch else None
+            )
         stream = Stream(
             self._dataset, reading, *((worker.id, worker.num_workers) if worker else ())
         )

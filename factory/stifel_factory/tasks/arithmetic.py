@@ -26,6 +26,8 @@ def _split(text: str) -> list[str]:
 def _read_number(text: str) -> int:
     if len(text) > MAX_NUMBER_DIGITS:
         raise ValueError(f"a number has more than {MAX_NUMBER_DIGITS:,} digits")
+    if re.fullmatch(r"-?[0-9.]+[eE][+-]?[0-9]+", text):
+        raise ValueError(f"{shorten(text)} is in scientific notation, which has dropped digits")
     if not re.fullmatch(r"-?[0-9]+", text):
         raise ValueError(f"{shorten(text)!r} is not a whole number")
     return int(text)

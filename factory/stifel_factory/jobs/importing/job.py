@@ -1,5 +1,6 @@
 """The whole file is read and checked first; then the ordinary build stores its rows."""
 
+import csv
 import hashlib
 import tempfile
 from collections.abc import Iterator
@@ -59,6 +60,8 @@ def import_file(
                 raise DataError(f"{file} holds no triples, and no examples such as 12+7=19.")
             convert = Converter(task_of(first[1]), reversed_answers)
             rows, source = _write_spool(spool, _rows(chain([first], records), convert, mistakes))
+        except csv.Error as error:
+            raise DataError(f"{file} is not readable as CSV: {error}.") from None
         except BadLineError as error:
             place = "row" if is_parquet(path) else "line"
             raise DataError(f"{file}, {place} {error.number}: {error}.") from None

@@ -1,5 +1,6 @@
 """Records to dataset rows. Labels and answers are computed, and compared with those given."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,7 +14,11 @@ from stifel_factory.tasks.expressions import Language, group_of, reverse_numbers
 from stifel_factory.tasks.triples import SIDES, is_pythagorean, is_stifel
 
 _SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(("val", "valid", "dev"), SPLITS[1])
-_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_TRUTH = {
+    word: truth
+    for truth, words in ((True, "true t yes y 1 1.0"), (False, "false f no n 0 0.0"))
+    for word in words.split()
+}
 
 
 class Converted(NamedTuple):
@@ -28,10 +33,12 @@ def task_of(record: Mapping[str, Any]) -> str:
     return "arithmetic" if any(map(str.isdigit, str(record["prompt"]))) else "boolean"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Converter:
     task: str
     reversed_answers: bool
+    _pads: bool = False
+    """Whether the file writes leading zeros, so that a corrected answer should."""
 
     def __call__(self, record: Mapping[str, Any]) -> Converted:
         """Raises ValueError with the cause."""
@@ -50,12 +57,14 @@ class Converter:
         except ValueError as error:
             line = shorten(f"{asked.removesuffix('=')}={given}")
             raise ValueError(f"cannot read {line!r} as {self.task}: {error}") from None
+        self._pads |= bool(re.search(r"\b0\d", prompt + answer))
         mistake = None
         if not right:
             line = shorten(prompt + language.space + answer)
             mistake = f"{line} should give {shorten(language.spell(value))}"
-            padded = answer.isdigit() and (answer[0] == "0" or prompt[0] == "0")
-            answer = language.spell(value).zfill(len(answer) if padded else 0)
+            answer = language.spell(value).zfill(
+                len(answer) if self._pads and answer.isdigit() else 0
+            )
         if named := unquote(str(record.get("split") or "")).casefold():
             if named not in _SPLIT_NAMES:
                 raise ValueError(f"the split {shorten(named)!r} is not one of {', '.join(SPLITS)}")
@@ -74,7 +83,7 @@ def _triple(record: Mapping[str, Any]) -> Converted:
         for name, value in labels.items()
         if _TRUTH.get(unquote(str(record.get(name))).casefold(), value) != value
     ]
-    named = unquote(str(record.get("attack") or NO_ATTACK))
+    named = unquote(str(record.get("attack") or NO_ATTACK)).encode(errors="replace").decode()
     attack = NO_ATTACK if labels["is_stifel"] else "imported" if named == NO_ATTACK else named
     sides = {"a": str(a), "b": str(b), "c": str(c)}
     return Converted({**sides, "attack": attack, **labels}, " and ".join(wrong) or None)

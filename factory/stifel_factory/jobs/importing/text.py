@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from stifel_factory.core.errors import shorten
+from stifel_factory.core.progress import log
+
 Line = tuple[int, str]
 
 MAX_LINE_CHARACTERS = 100_000
@@ -18,13 +21,24 @@ class BadLineError(ValueError):
         self.number = number
 
 
+def is_comment(text: str) -> bool:
+    """Not #NUM! or ####, which a spreadsheet writes in place of a number."""
+    return text.lstrip()[:2].rstrip() == "#"
+
+
+def skip_title(number: int, text: str) -> None:
+    log.info("Line %d is taken for a title and skipped: %r", number, shorten(text.strip()))
+
+
 def read_lines(path: Path, also_ending_at: str = "") -> Iterator[Line]:
-    """Lines that are not blank or a # comment. One long line of `;`-joined examples is streamed."""
+    """Lines that are not blank. One long line of `;`-joined examples is streamed."""
     with path.open(encoding=_encoding_of(path), errors="replace") as file:
         number, held = 1, ""
         for piece in iter(partial(file.readline, MAX_LINE_CHARACTERS), ""):
             text, ended = held + piece, piece.endswith("\n")
-            parts = text.split(also_ending_at) if also_ending_at and text[0] != "#" else [text]
+            parts = (
+                text.split(also_ending_at) if also_ending_at and not is_comment(text) else [text]
+            )
             held = "" if ended else parts.pop()
             if len(held) >= MAX_LINE_CHARACTERS:
                 raise BadLineError(number, f"it has over {MAX_LINE_CHARACTERS:,} characters")
@@ -36,7 +50,7 @@ def read_lines(path: Path, also_ending_at: str = "") -> Iterator[Line]:
 def _kept(number: int, parts: list[str]) -> Iterator[Line]:
     for part in parts:
         text = part if part.isascii() and "\x1a" not in part else part.translate(_INVISIBLE)
-        if text.strip() and not text.lstrip().startswith("#"):
+        if text.strip():
             yield number, text.rstrip("\n")
 
 

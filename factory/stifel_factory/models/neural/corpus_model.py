@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from stifel_factory.core.errors import UsageError
+from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.models.neural.gpt import Gpt
 from stifel_factory.models.neural.hardware import fast_precision
 from stifel_factory.models.neural.network import Network
@@ -55,10 +55,18 @@ class CorpusModel(Network):
             trace=settings.trace,
             pad_trees=settings.pad_trees,
         )
+        if settings.mask and 0 < settings.window < found.longest_prompt:
+            raise UsageError(
+                f"Under the mask the window must hold a prompt: {found.longest_prompt} tokens."
+            )
+        if settings.constrained and not found.answers_are_padded_numbers:
+            raise UsageError(
+                "Constrained decoding needs answers that are digits of one length, as in the "
+                "addition corpus. Add --set constrained=false."
+            )
         model = cls(settings, found)
-        validation = run.dataset.shard(0, "validation").slice(0, _VALIDATION_ROWS)
-        if validation.num_rows:
-            model._validation = validation
+        if validation := run.dataset.first_rows_of("validation"):
+            model._validation = validation.slice(0, _VALIDATION_ROWS)
         elif settings.keep == "best" or settings.schedule == "plateau":
             raise run.dataset.no_rows_in("validation")
         return model
@@ -148,6 +156,16 @@ class CorpusModel(Network):
         written = self._complete(self.spelling.prompts(asked.dictionary))
         readings = {text: self.spelling.read(text) for text in set(written)}
         return np.asarray(np.array([readings[text] for text in written], object)[asked.indices])
+
+    def refuse_unanswerable(self, batch: pa.Table) -> None:
+        asked = batch["prompt"].combine_chunks()
+        tokens = self.vocabulary.encode(self.spelling.prompts(asked))
+        unknown = (tokens.matrix() == UNKNOWN).any(axis=1)
+        for row in np.flatnonzero(unknown | (tokens.lengths > self.found.longest_prompt)):
+            raise UsageError(
+                f"{shorten(asked[row].as_py())} is longer or deeper than any prompt in the model's "
+                f"training, or has a symbol that none had. One was {self.found.example_prompts[0]}"
+            )
 
     def surprise(self, batch: pa.Table) -> tuple[float, int]:
         nats, count = self._nats(list(self._lines(batch, answers_only=True)))

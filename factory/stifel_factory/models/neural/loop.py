@@ -80,10 +80,7 @@ class Loop:
                 loss = model(next(batches))
                 self._optimisers.descend(loss, step, self._more.updates_a_batch)
 
-                if not math.isfinite(latest := loss.item()):
-                    raise DataError(
-                        f"The loss is {latest} at step {step}. Lower the learning_rate."
-                    )
+                latest = self._finite(loss.item(), step)
                 state["losses"].append(latest)
                 state["rows_seen"] += batches.step_rows
                 state |= {"step": step, "position": batches.position}
@@ -125,7 +122,7 @@ class Loop:
         self._network.train()
         if not scores:
             return {}
-        loss = scores["validation_loss"]
+        loss = self._finite(scores["validation_loss"], step)
         self._optimisers.observe(scores.get("validation_error", loss))
         if self._more.keep == "last":
             self._state["kept"] = scores
@@ -133,6 +130,12 @@ class Loop:
             self._state["kept"] = scores | {"kept_step": step}
             self._best_weights = {n: w.clone() for n, w in self._network.state_dict().items()}
         return scores
+
+    def _finite(self, loss: float, step: int) -> float:
+        if not math.isfinite(loss):
+            self._run.abandon()  # resuming would only diverge again
+            raise DataError(f"The loss is {loss} at step {step}. Lower the learning_rate.")
+        return loss
 
     def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         def part(name: str) -> dict[str, Tensor]:

@@ -79,6 +79,9 @@ class NetworkPredictor(Predictor):
     def surprise(self, batch: pa.Table) -> tuple[float, int]:
         return self.network.surprise(batch)
 
+    def refuse_unanswerable(self, batch: pa.Table) -> None:
+        self.network.refuse_unanswerable(batch)
+
     @torch.inference_mode()
     def sample(self, count: int, seed: int) -> list[str]:
         return self.network.sample(count, seed)

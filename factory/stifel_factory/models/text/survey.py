@@ -29,6 +29,7 @@ class Survey(Document):
     longest_prompt: int
     longest_answer: int
     mean_line: float
+    answers_are_padded_numbers: bool
     example_prompts: list[str]
 
     @cached_property
@@ -86,5 +87,8 @@ def survey(
         longest_prompt=int(lengths[0].max()),
         longest_answer=int(lengths[1].max()),
         mean_line=float(lengths.sum(axis=0).mean() + 1),
+        answers_are_padded_numbers=bool(
+            pc.all(pc.ascii_is_decimal(answers)).as_py() and np.ptp(lengths[1]) == 0
+        ),
         example_prompts=asked[:_EXAMPLE_PROMPTS].to_pylist(),
     )
