@@ -70,7 +70,13 @@ def test_tuned_boolean_learns_nested_expressions(built, tmp_path):
 def test_a_faithful_model_learns_to_write_lines(tokens, built, tmp_path):
     settings = {"steps": 600, "learning_rate": 0.005, "width": 32, "dropout": 0, "tokens": tokens}
     data = built("boolean", depth=0, size=2000)
-    train("gpt", data, tmp_path, preset="boolean-3", settings=settings | {"batch_size": 32})
+    train(
+        "gpt",
+        data,
+        tmp_path,
+        preset="boolean-3",
+        settings=settings | {"batch_size": 32, "schedule": "linear", "clip": 1},
+    )
     assert evaluate(tmp_path, data)["subsets"]["NOT"]["accuracy"] == 1
     samples = factory_json("predict", tmp_path, "--sample", 40)["samples"]
     prompts = set(open_dataset(data).shard(0)["prompt"].to_pylist())

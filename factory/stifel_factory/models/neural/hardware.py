@@ -40,6 +40,13 @@ def process_group(device: torch.device, ranks: int) -> Iterator[None]:
         distributed.destroy_process_group()
 
 
+def mean_over_ranks(value: torch.Tensor, ranks: int) -> float:
+    total = value.detach().clone()
+    if ranks > 1:
+        distributed.all_reduce(total)
+    return total.item() / ranks
+
+
 def fast_precision(device: torch.device, precision: str) -> torch.autocast:
     """bfloat16, but only where the hardware has it: emulated, it is far slower than float32."""
     if device.type == "cpu":

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.progress import Progress
 from stifel_factory.core.randomness import key
-from stifel_factory.models.neural.hardware import seed_step
+from stifel_factory.models.neural.hardware import mean_over_ranks, seed_step
 from stifel_factory.models.neural.optimisers import Optimisers
 from stifel_factory.models.run import Run
 from stifel_factory.models.settings import LoopSettings, NetworkSettings
@@ -80,7 +80,7 @@ class Loop:
                 loss = model(next(batches))
                 self._optimisers.descend(loss, step, self._more.updates_a_batch)
 
-                latest = self._finite(loss.item(), step)
+                latest = self._finite(mean_over_ranks(loss, run.job.ranks), step)
                 state["losses"].append(latest)
                 state["rows_seen"] += batches.step_rows
                 state |= {"step": step, "position": batches.position}

@@ -62,7 +62,7 @@ class Vocabulary:
         """Each row up to its first END."""
         space = " " if self._words else ""
         texts = (space.join(map(self.symbols.__getitem__, row)) for row in rows)
-        return [text.partition("\n")[0] for text in texts]
+        return [text.partition("\n")[0].rstrip() for text in texts]
 
 
 def split_words(texts: pa.Array) -> pa.ListArray:
