@@ -41,3 +41,14 @@ def built(tmp_path_factory):
         return made[name].path
 
     return built
+
+
+@pytest.fixture
+def flaky(tmp_path):
+    """A build of three shards whose second obeys the switch, and its undisturbed digest."""
+    import faulty_generators  # noqa: F401
+
+    switch, out = tmp_path / "switch", tmp_path / "out"
+    digest = build("flaky", "1:+250k", tmp_path / "calm", options={"switch": str(switch)}).digest
+    command = ["build", "flaky", "--plugin", "faulty_generators", "--range", "1:+250k"]
+    return switch, out, [*command, "--set", f"switch={switch}", "--out", out], digest

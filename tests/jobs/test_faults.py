@@ -8,7 +8,6 @@ import signal
 
 import psutil
 import pytest
-from distributed import LocalCluster
 
 import faulty_generators  # noqa: F401
 from stifel_factory import DataError, build, verify
@@ -22,15 +21,6 @@ from support import (
     start_factory,
     wait_until,
 )
-
-
-@pytest.fixture
-def flaky(tmp_path):
-    """A build of three shards whose second obeys the switch, and its undisturbed digest."""
-    switch, out = tmp_path / "switch", tmp_path / "out"
-    digest = build("flaky", "1:+250k", tmp_path / "calm", options={"switch": str(switch)}).digest
-    command = ["build", "flaky", "--plugin", "faulty_generators", "--range", "1:+250k"]
-    return switch, out, [*command, "--set", f"switch={switch}", "--out", out], digest
 
 
 @pytest.mark.parametrize(
@@ -120,19 +110,3 @@ def test_a_write_that_fails_half_way_leaves_no_partial_shard(workers, pristine, 
     assert not list(tmp_path.rglob("*.parquet")) + list(tmp_path.rglob("*.tmp"))
     assert problems(verify(tmp_path / "out")) == [("incomplete", None)]
     assert factory_json(*command)["digest"] == pristine.digest
-
-
-def test_a_running_scheduler(pristine, tmp_path):
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=1, worker_dashboard_address="127.0.0.1:0", **loopback) as cluster:
-        on_it = ["--scheduler", cluster.scheduler_address]
-        # The relative path must mean our folder, not one beside the worker.
-        command = ["build", "--range", "1:+250k", "--out", "out", *on_it]
-        assert factory_json(*command, cwd=tmp_path)["digest"] == pristine.digest
-        shard(tmp_path / "out", 1).unlink()
-        assert factory_json("verify", "out", "--repair", *on_it, cwd=tmp_path)["ok"]
-        cluster.scale(0)
-        wait_until(lambda: not cluster.scheduler.workers)
-        command[4] = "other"
-        assert "no workers" in factory(*command, cwd=tmp_path, status=1).stderr
-    assert "No scheduler answers" in factory(*command, cwd=tmp_path, status=1).stderr

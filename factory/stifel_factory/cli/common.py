@@ -49,6 +49,16 @@ def set_option(help: str) -> Callable[[Command], Command]:
     )
 
 
+def tls_options(command: Command) -> Command:
+    for flag, meaning in (
+        ("--tls-key", "our private key"),
+        ("--tls-cert", "our certificate"),
+        ("--tls-ca-file", "the authority's certificate"),
+    ):
+        command = click.option(flag, metavar="FILE", help=f"For tls://: {meaning}.")(command)
+    return command
+
+
 def placement_options(command: Command) -> Command:
     workers = click.option(
         "--workers",
@@ -61,7 +71,7 @@ def placement_options(command: Command) -> Command:
         metavar="ADDRESS",
         help="Use a running Dask scheduler. Its workers must see the folder at the same path.",
     )
-    return workers(scheduler(command))
+    return workers(scheduler(tls_options(command)))
 
 
 def report(as_json: bool, result: Mapping[str, Any], lines: Iterable[str]) -> None:

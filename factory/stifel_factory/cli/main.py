@@ -22,10 +22,23 @@ from stifel_factory.cli import (
     predict,
     train,
     verify,
+    worker,
 )
 from stifel_factory.core.errors import FactoryError
 
-_COMMANDS = (build, verify, keygen, listing, inspect, export, importing, train, evaluate, predict)
+_COMMANDS = (
+    build,
+    verify,
+    keygen,
+    listing,
+    inspect,
+    export,
+    importing,
+    train,
+    evaluate,
+    predict,
+    worker,
+)
 _INTERRUPTED = 130
 
 

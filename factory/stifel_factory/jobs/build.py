@@ -48,6 +48,9 @@ def build(
     options: Mapping[str, object] | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    tls_ca_file: PathLike | None = None,
+    tls_cert: PathLike | None = None,
+    tls_key: PathLike | None = None,
     virtual: bool = False,
     key: PathLike | None = None,
 ) -> BuildResult:
@@ -59,7 +62,14 @@ def build(
     if rows is None:
         raise UsageError(f"{generator} has no end, so it needs a range, such as --range 1:+1M.")
     folder = Folder(Path("shards", generator) if out is None else out)
-    return build_into(folder, configured, rows, Placement(workers, scheduler), virtual, key)
+    return build_into(
+        folder,
+        configured,
+        rows,
+        Placement(workers, scheduler, tls_ca_file, tls_cert, tls_key),
+        virtual,
+        key,
+    )
 
 
 def build_into(

@@ -5,19 +5,21 @@ from __future__ import annotations
 import logging
 import pickle
 import queue
+import ssl
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import lru_cache
+from importlib import import_module
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
 from stifel_factory.core.errors import DataError, UsageError
-from stifel_factory.jobs.runner import Failure, Item, Result, attempt
-from stifel_factory.jobs.worker import WorkerPool
+from stifel_factory.jobs.runner import Failure, Item, Placement, Result, attempt
+from stifel_factory.jobs.worker import WorkerPool, tls_security
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -46,7 +48,6 @@ class Cluster:
             while len(in_flight) < _TASKS_PER_THREAD * self._threads:
                 if not (batch := list(islice(remaining, per_task))):
                     break
-                # pure=False: Dask would skip a write that it has seen before.
                 future = self._submit(pickled_work, batch)
                 future.add_done_callback(finished.put)
                 in_flight[future] = batch
@@ -61,6 +62,7 @@ class Cluster:
 
     def _submit(self, pickled_work: bytes, batch: list[Any]) -> Future[Any]:
         with self._scheduler_errors():
+            # pure=False: Dask would skip a write that it has seen before.
             return self._client.submit(_run_task, pickled_work, pickle.dumps(batch), pure=False)
 
     def _results(self, future: Future[Any], batch: list[Any]) -> list[Any]:
@@ -106,8 +108,7 @@ class Cluster:
 
 @contextmanager
 def local_cluster(workers: int) -> Iterator[Cluster]:
-    pool = WorkerPool(workers)
-    try:
+    with closing(WorkerPool(workers)) as pool:
         import dask
         from distributed import Client, LocalCluster
 
@@ -125,43 +126,61 @@ def local_cluster(workers: int) -> Iterator[Cluster]:
             Client(scheduler, set_as_default=False) as client,
         ):
             pool.connect(scheduler.scheduler_address, host="127.0.0.1")
-            try:
+            with closing(pool):  # before the scheduler, which would wait for them
                 yield Cluster(client, pool, workers)
-            finally:
-                pool.stop()
-    finally:
-        pool.stop()
 
 
 @contextmanager
-def remote_cluster(address: str, preflight: Callable[[], str | None]) -> Iterator[Cluster]:
+def remote_cluster(placement: Placement, preflight: Callable[[], str | None]) -> Iterator[Cluster]:
+    with _quiet_dask(), _connect(placement) as client:
+        try:
+            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+        except TimeoutError:
+            address = placement.scheduler
+            raise DataError(f"{address} has no workers. Run `factory worker {address}`.") from None
+        answers = client.run(_run_preflight, cloudpickle.dumps(preflight), on_error="return")
+        for worker, fault in answers.items():
+            if fault and not isinstance(fault, OSError):  # an OSError: it has just left
+                raise DataError(f"The worker {worker} cannot take this job: {fault}")
+        yield Cluster(client, None, max(1, len(answers)))
+
+
+@contextmanager
+def serving(placement: Placement, workers: int, host: str | None) -> Iterator[WorkerPool]:
+    """Workers for a scheduler that is running."""
+    with _quiet_dask(), _connect(placement):
+        pass  # a wrong address or certificate gets a message here, and not a silent wait there
+    with closing(WorkerPool(workers)) as pool:
+        pool.connect(str(placement.scheduler), host, placement.tls)
+        yield pool
+
+
+def _connect(placement: Placement) -> Client:
     from distributed import Client
 
-    with _quiet_dask():
-        try:
-            client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (ValueError, TypeError) as error:
-            raise UsageError(f"Cannot use the scheduler address {address}: {error}") from None
-        except (OSError, RuntimeError):
-            raise DataError(
-                f"No scheduler answers at {address}. Check the address, and that it is running."
-            ) from None
-        with client:
-            try:
-                client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
-            except TimeoutError:
-                raise DataError(f"The scheduler at {address} has no workers. Start one.") from None
-            answers = client.run(_run_preflight, cloudpickle.dumps(preflight), on_error="return")
-            for worker, fault in answers.items():
-                if fault:
-                    raise DataError(f"The worker {worker} cannot take this job: {fault}")
-            yield Cluster(client, None, sum(client.nthreads().values()))
+    address = placement.scheduler
+    try:
+        security = tls_security(placement.tls)
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, security=security)
+    except ssl.SSLError as error:
+        raise UsageError(f"Cannot use the TLS files: {error.reason or error}.") from None
+    except (ValueError, TypeError) as error:
+        if str(address).startswith("tls://") and not placement.tls:
+            raise UsageError(f"{address} needs --tls-ca-file, --tls-cert and --tls-key.") from None
+        raise UsageError(f"Cannot use the scheduler address {address}: {error}") from None
+    except (OSError, RuntimeError):
+        raise DataError(
+            f"No scheduler answers at {address}, or it refused us. "
+            "Check the address, that it is running, and any certificates."
+        ) from None
 
 
 @contextmanager
 def _quiet_dask() -> Iterator[None]:
     """Dask logs tracebacks for events that we handle and report ourselves."""
-    loggers = [logging.getLogger(name) for name in ("distributed", "tornado")]
+    import_module("distributed")  # which sets its own levels
+    names = ("distributed", "distributed.client", "tornado", "tornado.application")
+    loggers = [logging.getLogger(name) for name in names]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.CRITICAL)

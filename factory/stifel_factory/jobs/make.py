@@ -1,6 +1,7 @@
 """The task of a build or a repair: make one shard, check it and stage it."""
 
 import hashlib
+import socket
 import time
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -46,6 +47,8 @@ class ShardMaker:
     target: Target
 
     def __call__(self, order: Order) -> Made:
+        if fault := recipe_mismatch(self.generator, self.target.recipe):  # one that joined late
+            raise DataError(f"A worker on {socket.gethostname()} cannot take this job: {fault}")
         ordinal, recorded = order
         rows = self.target.range.shard(ordinal)
         table = self.generator.table(rows)

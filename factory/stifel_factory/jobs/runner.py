@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from stifel_factory.core.errors import FactoryError, UsageError
+from stifel_factory.core.files import PathLike
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,16 +23,29 @@ _HOPELESS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a job runs. With neither field, wherever it is expected to finish first."""
+    """Where a job runs. With no field, wherever it is expected to finish first."""
 
     workers: int | None = None
     scheduler: str | None = None
+    tls_ca_file: PathLike | None = None
+    tls_cert: PathLike | None = None
+    tls_key: PathLike | None = None
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.scheduler is not None:
             raise UsageError("Give --workers or --scheduler, not both.")
         if self.workers is not None and not 1 <= self.workers <= MAX_WORKERS:
             raise UsageError(f"--workers must be from 1 to {MAX_WORKERS}.")
+        if self.tls and not (len(self.tls) == 3 and (self.scheduler or "").startswith("tls://")):
+            raise UsageError("TLS needs --tls-ca-file, --tls-cert, --tls-key and a tls:// address.")
+        for file in self.tls.values():
+            if not os.path.isfile(file):
+                raise UsageError(f"There is no file {file}.")
+
+    @property
+    def tls(self) -> dict[str, str]:
+        files = {"ca_file": self.tls_ca_file, "cert": self.tls_cert, "key": self.tls_key}
+        return {name: os.path.abspath(file) for name, file in files.items() if file}
 
     def local_workers(self, items: int, seconds: float) -> int:
         if self.workers is None and seconds < _SECONDS_WORTH_A_CLUSTER:
@@ -79,7 +93,7 @@ def run(
     if placement.scheduler is None:
         connection = cluster.local_cluster(workers)
     else:
-        connection = cluster.remote_cluster(placement.scheduler, preflight)
+        connection = cluster.remote_cluster(placement, preflight)
     with connection as running:
         yield from running.map(work, items, per_task)
 

@@ -42,12 +42,15 @@ def verify(
     pubkey: PathLike | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    tls_ca_file: PathLike | None = None,
+    tls_cert: PathLike | None = None,
+    tls_key: PathLike | None = None,
 ) -> VerifyResult:
     """Check the dataset at `path`. Damage is returned as `problems`, not raised."""
     if quick and deep:
         raise UsageError("Give --quick or --deep, not both.")
     level: Level = "quick" if quick else "deep" if deep else "default"
-    placement = Placement(workers, scheduler)
+    placement = Placement(workers, scheduler, tls_ca_file, tls_cert, tls_key)
     public_key = None if pubkey is None else load_public_key(pubkey)
     folder = Folder(path)
     require_dataset(folder)

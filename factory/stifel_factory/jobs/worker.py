@@ -13,8 +13,9 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 _ENVIRONMENT = {
     # One core a process: shards are the unit of parallel work.
@@ -38,9 +39,13 @@ class WorkerPool:
         self._processes = [self._spawn() for _ in range(size)]
         self.restarts = 0
 
-    def connect(self, scheduler: str, **settings: Any) -> None:
-        """`settings` are those of `distributed.Worker`."""
-        settings |= {"scheduler_ip": scheduler, "local_directory": self._scratch.name}
+    def connect(self, scheduler: str, host: str | None, tls: dict[str, str] | None = None) -> None:
+        settings = {
+            "scheduler_ip": scheduler,
+            "host": host,
+            "local_directory": self._scratch.name,
+            "tls": tls,
+        }
         self._settings = json.dumps(settings).encode() + b"\n"
         for process in self._processes:
             self._send_settings(process)
@@ -53,7 +58,12 @@ class WorkerPool:
                 self._processes[slot] = self._spawn()
                 self._send_settings(self._processes[slot])
 
-    def stop(self) -> None:
+    def supervise(self) -> NoReturn:
+        while True:
+            time.sleep(1)
+            self.replace_dead()
+
+    def close(self) -> None:
         # A worker holds nothing that a kill could damage.
         for process in self._processes:
             process.kill()
@@ -78,6 +88,20 @@ class WorkerPool:
                 process.stdin.write(self._settings)
 
 
+def tls_security(files: dict[str, str] | None) -> Any:
+    """Dask's settings for mutual TLS. Without files, its own configuration applies."""
+    from distributed import Security
+
+    if not files:
+        return None
+    own = {
+        f"tls_{role}_{part}": files[part]
+        for role in ("client", "worker")
+        for part in ("cert", "key")
+    }
+    return Security(require_encryption=True, tls_ca_file=files["ca_file"], **own)
+
+
 def _reap(process: subprocess.Popen[bytes]) -> None:
     process.wait()
     if process.stdin is not None:
@@ -94,15 +118,17 @@ async def _serve() -> None:
     from distributed import Worker
 
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
-    if not (settings := sys.stdin.buffer.readline()):
+    if not (line := sys.stdin.buffer.readline()):
         return
     # Rows are made as many short-lived tuples; collecting among Dask's objects each time is slow.
     gc.freeze()
     gc.set_threshold(200_000)
     gc.enable()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    settings = json.loads(line)
+    settings["security"] = tls_security(settings.pop("tls"))
     async with Worker(
-        nthreads=1, memory_limit=0, dashboard_address="127.0.0.1:0", **json.loads(settings)
+        nthreads=1, memory_limit=0, dashboard_address="127.0.0.1:0", **settings
     ) as worker:
         await worker.finished()
 

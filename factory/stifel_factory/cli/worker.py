@@ -1,0 +1,27 @@
+from typing import Any
+
+import click
+
+from stifel_factory.cli import common
+
+
+@click.command("worker")
+@click.argument("address")
+@click.option("--workers", type=int, metavar="N", help="Processes. Default: one a core.")
+@click.option("--host", metavar="NAME", help="Listen here. Default: the scheduler's network.")
+@common.tls_options
+@common.plugin_option
+@common.json_option
+def command(address: str, workers: int | None, host: str | None, as_json: bool, **tls: Any) -> None:
+    """Work for the Dask scheduler at ADDRESS until stopped.
+
+    A process that dies is replaced, and so is one whose scheduler restarts.
+    """
+    from stifel_factory.jobs.cluster import serving
+    from stifel_factory.jobs.runner import Placement, available_cores
+
+    count = Placement(workers).workers or available_cores()
+    with serving(Placement(scheduler=address, **tls), count, host) as pool:
+        lines = [f"{common.count(count, 'worker')} for {address}"]
+        common.report(as_json, {"scheduler": address, "workers": count}, lines)
+        pool.supervise()

@@ -1,0 +1,223 @@
+"""A scheduler and workers as real processes on loopback."""
+
+import json
+import os
+import re
+import shlex
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+from stifel_factory import verify
+from stifel_factory.core.ranges import RowRange
+from stifel_factory.generators.stifel import Stifel
+from stifel_factory.jobs.make import Order, ShardMaker
+from stifel_factory.shards.folder import Folder
+from stifel_factory.shards.manifest import Target
+from support import (
+    ROOT,
+    WITH_TEST_PLUGINS,
+    code_blocks,
+    factory,
+    factory_json,
+    shard,
+    shard_count,
+    start_factory,
+    wait_until,
+)
+
+ENVIRONMENT = WITH_TEST_PLUGINS | {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Machine:
+    """Runs commands as the docs spell them, on loopback and in a temporary folder."""
+
+    def __init__(self, folder):
+        self.folder, self.port, self.dashboard, self.processes = (
+            folder,
+            free_port(),
+            free_port(),
+            [],
+        )
+        self.address = f"tcp://127.0.0.1:{self.port}"
+
+    def local(self, command):
+        command = re.sub(r"HEAD|scheduler(?=:| --port)", "127.0.0.1", command)
+        ports = {"8786": self.port, "8787": self.dashboard}
+        command = re.sub("878[67]", lambda found: str(ports[found[0]]), command)
+        return shlex.split(re.sub("/data|/mnt/shared", str(self.folder), command))
+
+    def start(self, command, environment=ENVIRONMENT):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        process = subprocess.Popen(self.local(command), cwd=self.folder, env=environment, **quiet)
+        self.processes.append(process)
+        return process
+
+    def start_scheduler(
+        self, command="dask scheduler --host HEAD --port 8786 --dashboard-address HEAD:8787"
+    ):
+        scheduler = self.start(command)
+        wait_until(lambda: listens(self.port))
+        return scheduler
+
+    def run(self, command):
+        return subprocess.run(
+            self.local(command),
+            cwd=self.folder,
+            env=ENVIRONMENT,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+
+    def until_it_works(self, command):
+        """A worker may take longer to start than a job waits for one."""
+        for _ in range(8):
+            if "no workers" not in (done := self.run(command)).stderr:
+                break
+        assert done.returncode == 0, done.stderr
+        return done
+
+
+@pytest.fixture
+def machine(tmp_path):
+    machine = Machine(tmp_path)
+    yield machine
+    for process in machine.processes:
+        process.kill()
+        process.wait()
+
+
+def test_no_scheduler_and_no_workers(machine):
+    command = "factory build --range 1:+10 --scheduler tcp://HEAD:8786"
+    assert "No scheduler answers" in machine.run(command).stderr
+    machine.start_scheduler()
+    assert "has no workers" in machine.run(command).stderr
+
+
+def test_the_documented_tls_recipe(machine, pristine):
+    certificates, commands = code_blocks("docs/cluster.md", "sh")
+    subprocess.run(["sh", "-ec", certificates], cwd=machine.folder, check=True, capture_output=True)
+    scheduler, worker, job = commands.replace("1:+1B", "1:+250k --json").splitlines()
+    machine.start_scheduler(scheduler)
+    machine.start(f"{worker} --workers 4")
+    assert json.loads(machine.until_it_works(job).stdout)["digest"] == pristine.digest
+
+    job = job.replace("/stifel", "/other")
+    assert "needs --tls-ca-file" in machine.run(job.partition(" --tls")[0]).stderr
+    stranger = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=x -keyout x.key -out x.pem"
+    assert machine.run(stranger).returncode == 0
+    refused = machine.run(job.replace("cluster.", "x."))
+    assert (refused.returncode, "refused" in refused.stderr) == (1, True)
+    assert not shard_count(machine.folder / "other")
+
+
+def test_the_compose_services(machine):
+    text = (ROOT / "docker-compose.yml").read_text().replace("1:+10M", "1:+120k")
+    services = yaml.safe_load(re.sub(r"\$\{\w+:-(.*?)\}", r"\1", text))["services"]
+    assert all(
+        port.startswith("127.0.0.1:") for s in services.values() for port in s.get("ports", ())
+    )
+    machine.start_scheduler(services["scheduler"]["command"])
+    machine.start(services["worker"]["command"])
+    for name in ("scheduler", "worker"):
+        check = services[name]["healthcheck"]["test"]
+        wait_until(lambda check=check: machine.run(check).returncode == 0)
+    for name in ("build", "verify", "train"):
+        machine.until_it_works(services[name]["command"])
+    assert (machine.folder / "models/gbdt/model.json").exists()
+
+
+def test_a_worker_with_another_generator_version_is_named(machine, flaky):
+    _, out, command, _ = flaky
+    (other := machine.folder / "other").mkdir()
+    source = (ROOT / "tests/faulty_generators.py").read_text()
+    (other / "faulty_generators.py").write_text(source.replace("seeded = False", "version = 2"))
+    machine.start_scheduler()
+    machine.start(
+        "factory worker tcp://HEAD:8786 --workers 1", ENVIRONMENT | {"PYTHONPATH": str(other)}
+    )
+
+    def refusal():
+        return factory(*command, "--scheduler", machine.address, status=1, env=ENVIRONMENT).stderr
+
+    wait_until(
+        lambda: re.search(r"worker tcp://127\.0\.0\.1:\d+ .* version is 2, not 1", refusal())
+    )
+    assert not shard_count(out)
+
+
+@pytest.mark.parametrize("victim", ["workers", "scheduler", "client"])
+def test_whatever_is_killed_the_digest_is_the_same(victim, machine, flaky):
+    switch, out, command, digest = flaky
+    command += ["--scheduler", machine.address]
+    scheduler = machine.start_scheduler()
+    pool = machine.start("factory worker tcp://HEAD:8786 --workers 2")
+    machine.until_it_works("factory build --range 1:+10 --out relative --scheduler tcp://HEAD:8786")
+    assert verify(machine.folder / "relative").ok
+
+    switch.write_text("wait")
+    job = start_factory(*command, env=ENVIRONMENT)
+    wait_until(lambda: shard_count(out))
+    victims = {
+        "workers": psutil.Process(pool.pid).children(),
+        "scheduler": [scheduler],
+        "client": [job],
+    }
+    for process in victims[victim]:
+        process.kill()
+    switch.unlink()
+    _, errors = job.communicate(timeout=90)
+    assert (job.returncode, "Traceback" in errors) == (
+        {"workers": 0, "scheduler": 1, "client": -9}[victim],
+        False,
+    )
+    if victim == "scheduler":
+        machine.start_scheduler()
+    machine.until_it_works(shlex.join(["factory", *map(str, command)]))
+    shard(out, 1).unlink()
+    assert (
+        factory_json(
+            "verify",
+            out,
+            "--repair",
+            "--plugin",
+            "faulty_generators",
+            "--scheduler",
+            machine.address,
+            env=ENVIRONMENT,
+        )["digest"]
+        == digest
+    )
+
+
+def test_one_task_twice_at_once_stages_two_equal_files(tmp_path):
+    folder, generator = Folder(tmp_path), Stifel.configure({})
+    folder.open_work()
+    maker = ShardMaker(
+        generator, folder, Target.of(generator.recipe, RowRange(1, 100_001), "stored")
+    )
+    with ThreadPoolExecutor(2) as threads:
+        first, second = threads.map(maker, [Order(0)] * 2)
+    assert first.entry == second.entry
+    assert sorted(os.listdir(folder.staging)) == sorted({first.staged, second.staged})
+    assert first.staged != second.staged
+    assert not shard_count(tmp_path)
