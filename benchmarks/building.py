@@ -10,7 +10,21 @@ from harness import FACTORY, Case, race
 NEAR_TEN_BILLION = 9 * 10**9
 
 
-def main(rows: int, repeats: int, scratch: Path) -> None:
+RATIOS = [
+    ("Polars", 1, "build"),
+    ("DuckDB", 1, "build"),
+    ("Polars", 1, "build --virtual"),
+    ("verify", 1, "build"),
+    ("loop, a tenth", 10, "build"),
+    ("loop, a tenth", 1, "build, a tenth"),
+    ("loop, a tenth", 1, "build hnd, a tenth"),
+    ("loop at 1e50, a tenth", 10, "build at 1e50"),
+    ("loop at 1e50, a tenth", 1, "build at 1e50, a tenth"),
+    ("build", 1, "build, a tenth"),
+]
+
+
+def main(peers: str, rows: int, repeats: int, scratch: Path) -> None:
     tenth = rows // 10
 
     def ours(name: str, start: int, count: int, *more: str) -> Case:
@@ -21,42 +35,36 @@ def main(rows: int, repeats: int, scratch: Path) -> None:
         script, out = Path(__file__).with_name("peers.py"), scratch / f"{name}-{start}"
         return Case([sys.executable, script, name, start, count, out], out)
 
-    timings = race(
-        {
-            "build": ours("stored", NEAR_TEN_BILLION, rows),
-            "verify": Case([*FACTORY, "verify", scratch / "stored"]),
-            "build --virtual": ours("virtual", NEAR_TEN_BILLION, rows, "--virtual"),
-            "Polars": peer("polars", NEAR_TEN_BILLION, rows),
-            "DuckDB": peer("duckdb", NEAR_TEN_BILLION, rows),
-            "build, a tenth": ours("tenth", NEAR_TEN_BILLION, tenth),
-            "loop, a tenth": peer("loop", NEAR_TEN_BILLION, tenth),
-            "build hnd, a tenth": ours("hnd", 10**10, tenth, "hnd"),
-            "build at 1e50, a tenth": ours("huge", 10**50, tenth),
-            "loop at 1e50, a tenth": peer("loop", 10**50, tenth),
-            "--help": Case([*FACTORY, "--help"]),
-        },
-        repeats,
-    )
+    build = {"build": ours("stored", NEAR_TEN_BILLION, rows)}
+    engines = {
+        "verify": Case([*FACTORY, "verify", scratch / "stored"]),
+        "build --virtual": ours("virtual", NEAR_TEN_BILLION, rows, "--virtual"),
+        "Polars": peer("polars", NEAR_TEN_BILLION, rows),
+        "DuckDB": peer("duckdb", NEAR_TEN_BILLION, rows),
+        "--help": Case([*FACTORY, "--help"]),
+    }
+    loops = {
+        "build, a tenth": ours("tenth", NEAR_TEN_BILLION, tenth),
+        "loop, a tenth": peer("loop", NEAR_TEN_BILLION, tenth),
+        "build hnd, a tenth": ours("hnd", 10**10, tenth, "hnd"),
+        "build at 1e50": ours("huge", 10**50, rows),
+        "build at 1e50, a tenth": ours("huge", 10**50, tenth),
+        "loop at 1e50, a tenth": peer("loop", 10**50, tenth),
+    }
+    timings = race(build | (engines if peers == "engines" else loops), repeats)
     print("\n| time of | over time of | ratio |\n|---|---|---|")
-    for slow, factor, fast in [
-        ("Polars", 1, "build"),
-        ("DuckDB", 1, "build"),
-        ("loop, a tenth", 10, "build"),
-        ("loop, a tenth", 1, "build, a tenth"),
-        ("loop at 1e50, a tenth", 1, "build at 1e50, a tenth"),
-        ("loop, a tenth", 1, "build hnd, a tenth"),
-        ("Polars", 1, "build --virtual"),
-        ("verify", 1, "build"),
-        ("build", 1, "build, a tenth"),
-    ]:
+    for slow, factor, fast in RATIOS:
+        if not {slow, fast} <= timings.keys():
+            continue
         ratio = factor * timings[slow].seconds / timings[fast].seconds
         print(f"| {slow}{f' × {factor}' if factor > 1 else ''} | {fast} | {ratio:.2f} |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peers", choices=["engines", "loop"], help="Polars and DuckDB, or Python")
     parser.add_argument("--rows", type=int, default=10**8, help="a multiple of a million")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        main(arguments.rows, arguments.repeats, Path(folder))
+        main(arguments.peers, arguments.rows, arguments.repeats, Path(folder))

@@ -13,26 +13,30 @@ from harness import FACTORY, Case, race
 from stifel_factory import build, open_dataset
 
 BATCH_ROWS = 1024
-BATCHES = 1000
+BATCHES = 3000
 NEAR_A_BILLION = 10**9
 
 
-def ours(folder: Path) -> Iterable[dict[str, Any]]:
-    return (batch.to_pydict() for batch in open_dataset(folder).batches(BATCH_ROWS, shuffle=True))
+def ours(folder: Path, lists: bool) -> Iterable[Any]:
+    batches = open_dataset(folder).batches(BATCH_ROWS, shuffle=True)
+    return (batch.to_pydict() for batch in batches) if lists else batches
 
 
-def hugging_face(folder: Path) -> Iterable[dict[str, Any]]:
+def hugging_face(folder: Path, lists: bool) -> Iterable[Any]:
     os.environ["HF_HUB_OFFLINE"] = "1"
     from datasets import load_dataset
 
     files = [str(file) for file in sorted(folder.glob("data/*.parquet"))]
     rows = load_dataset("parquet", data_files=files, split="train", streaming=True)
-    return rows.shuffle(seed=0, buffer_size=100_000).iter(BATCH_ROWS)
+    rows = rows.shuffle(seed=0, buffer_size=100_000)
+    return (rows if lists else rows.with_format("arrow")).iter(BATCH_ROWS)
 
 
-def rows_a_second(reader: Callable[[Path], Iterable[dict[str, Any]]], folder: Path) -> float:
-    """Both readers hand over the same thing: a dict of Python lists."""
-    batches = reader(folder)
+def rows_a_second(
+    reader: Callable[[Path, bool], Iterable[Any]], folder: Path, lists: bool
+) -> float:
+    """Both readers hand over the same thing: an Arrow table, or a dict of Python lists."""
+    batches = reader(folder, lists)
     began = time.perf_counter()
     rows = sum(len(batch["a"]) for batch in islice(batches, BATCHES))
     return rows / (time.perf_counter() - began)
@@ -48,11 +52,10 @@ def main(scratch: Path) -> None:
         return Case([*FACTORY, "train", "gbdt", data, "--out", out, *flags], out)
 
     small, large = hnd(10), hnd(100)
-    rates = [[rows_a_second(reader, large) for reader in (ours, hugging_face)] for _ in range(3)]
-    our_rate, their_rate = map(statistics.median, zip(*rates, strict=True))
-    print(
-        f"stream {our_rate:,.0f} rows/s, datasets {their_rate:,.0f}: {our_rate / their_rate:.1f}×\n"
-    )
+    for form, lists in (("Arrow", False), ("lists", True)):
+        rates = [[rows_a_second(r, large, lists) for r in (ours, hugging_face)] for _ in range(3)]
+        mine, theirs = map(statistics.median, zip(*rates, strict=True))
+        print(f"{form}: {mine:,.0f} rows/s, datasets {theirs:,.0f}: {mine / theirs:.1f}×\n")
 
     cases = {
         f"{kind}, 100 shards": trees(large, f"--set=features={kind}")

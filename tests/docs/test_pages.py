@@ -2,6 +2,9 @@
 
 import os
 import re
+import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -47,3 +50,29 @@ def test_links_lead_somewhere(page):
 def test_each_public_name_loads_and_is_documented(name):
     assert getattr(stifel_factory, name).__name__ == name
     assert f"`{name}" in (ROOT / "docs/python.md").read_text()
+
+
+def test_the_readmes_commands(tmp_path):
+    [commands] = code_blocks("README.md", "sh")
+    printed = [
+        factory(*shlex.split(line, comments=True)[1:], cwd=tmp_path).stdout
+        for line in commands.splitlines()
+    ]
+    assert re.search(r"balanced accuracy +100\.00%", printed[3])
+
+
+def test_the_python_examples(tmp_path):
+    script = "\n".join(code_blocks("docs/python.md") + code_blocks("docs/streaming.md"))
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.split()[0] == "0.5"
+
+
+def test_the_sample_dataset_is_what_its_readme_says(tmp_path):
+    [command] = re.findall(
+        r"^    factory (.*)", (ROOT / "shards/README.md").read_text(), re.MULTILINE
+    )
+    built = factory_json(*command.split(), cwd=tmp_path)
+    assert factory_json("verify", ROOT / "shards/sample", "--deep")["digest"] == built["digest"]

@@ -15,6 +15,7 @@ from stifel_factory import (
     train,
 )
 from stifel_factory.models.neural.gpt import Gpt, dropout
+from stifel_factory.models.neural.optimisers import Optimisers
 from stifel_factory.models.settings import GptSettings
 from stifel_factory.models.text.scratchpad import ArithmeticScratchpad, BooleanScratchpad
 from stifel_factory.tasks import arithmetic, boolean
@@ -98,6 +99,15 @@ def test_the_mask_covers_whole_answers_and_decoding_is_constrained(built, tmp_pa
             if text[start] == "=" and i - start < 5
         ]
         assert [i for i, target in enumerate(targets) if target >= 0] == answers
+
+
+def test_the_rate_halves_when_validation_stalls_past_its_patience():
+    settings = GptSettings(schedule="plateau", learning_rate=1)
+    optimisers, rates = Optimisers(torch.nn.Linear(1, 1), settings, []), []
+    for error in [9, 8, 8, 8, 7, *[7] * 12]:
+        optimisers.observe(error)
+        rates.append(optimisers.learning_rate(1))
+    assert rates == [1] * 10 + [0.5] * 6 + [0.25]
 
 
 def test_the_test_split_is_never_read_in_training(tmp_path):

@@ -59,23 +59,24 @@ def sum_of_products(*pairs: tuple[Limbs, Limbs]) -> Limbs:
         for place, limb in enumerate(x):
             total[place : place + len(y)] += limb * y
             if place % _PRODUCTS_BETWEEN_CARRIES == _PRODUCTS_BETWEEN_CARRIES - 1:
-                total = _carried(total)
+                _carry(total)
+    _carry(total)
     return total
 
 
 def limbs_to_float64(limbs: Limbs) -> Floats:
-    """Rounded only at the end, so zero stays zero and a small difference stays exact."""
+    """For limbs within the base, of either sign. A zero or a small difference comes out exact."""
     value = np.zeros(limbs.shape[1])
-    for limb in _carried(limbs)[::-1]:
-        value = np.clip(value * _LIMB + limb, -LARGEST_FLOAT, LARGEST_FLOAT)
-    return value
+    with np.errstate(over="ignore"):
+        for limb in limbs[::-1]:
+            value *= _LIMB
+            value += limb
+    return np.clip(value, -LARGEST_FLOAT, LARGEST_FLOAT)
 
 
-def _carried(limbs: Limbs) -> Limbs:
-    """The same values, with all limbs but the top one within half the base, of either sign."""
-    limbs = limbs.copy()
+def _carry(limbs: Limbs) -> None:
+    """Keep the values, and bring all limbs but the top one within half the base."""
     for place in range(len(limbs) - 1):
         carry = (limbs[place] + _LIMB // 2) // _LIMB
         limbs[place] -= carry * _LIMB
         limbs[place + 1] += carry
-    return limbs

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pydantic import Field, field_validator, model_validator
 
+from stifel_factory.core.arrays import from_numpy, split_at_spaces
 from stifel_factory.core.digits import Quadratic, quadratic_text
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.randomness import Dice, fractions, words
@@ -19,7 +20,14 @@ from stifel_factory.generators.base import Generator
 from stifel_factory.generators.registry import register
 from stifel_factory.generators.stifel import stifel_columns
 from stifel_factory.tasks.base import Row
-from stifel_factory.tasks.triples import SIDES, Triple, is_pythagorean, is_stifel, stifel_triple
+from stifel_factory.tasks.triples import (
+    LABELS,
+    SIDES,
+    Triple,
+    is_pythagorean,
+    is_stifel,
+    stifel_triple,
+)
 
 _PROBED_ROWS = 1000
 
@@ -47,36 +55,22 @@ class Hnd(Generator):
         attacked = fractions(words(self.seed, "label", start, stop)) >= self.positives
         drawn = words(self.seed, "attack", start, stop) % len(self._chosen)
         choices = np.where(attacked, drawn, unattacked).astype(np.uint8)
+        numbers, n_column = self._numbers(start, stop)
+
         # Rows are made attack by attack, which the interpreter runs faster, and put back in order.
         order = np.argsort(choices, kind="stable")
-        if self._n_range is None:
-            numbers: Sequence[int] = range(start, stop)
-            n_column = quadratic_text(Quadratic(start, 1), count)
+        if self.n is None:
             order = order[: attacked.sum()]  # true rows take the vectorised path
-        else:
-            first, end = self._n_range.start, self._n_range.stop
-            numbers = [
-                Dice(w).between(first, end) for w in words(self.seed, "n", start, stop).tolist()
-            ]
-            n_column = pa.array(list(map(str, numbers)), pa.string())
-
         dice = words(self.seed, "dice", start, stop)[order].tolist()
         made = self._make(map(numbers.__getitem__, order.tolist()), choices[order].tolist(), dice)
         choices[order] = made.choices
-        stifel, pythagorean = np.ones((2, count), bool)
-        stifel[order], pythagorean[order] = made.stifel, made.pythagorean
+        holds = np.ones(count, bool), np.ones(count, bool)
+        holds[0][order], holds[1][order] = made.stifel, made.pythagorean
 
-        texts = pc.split_pattern(pa.array(made.lines, pa.string()), " ").flatten()
-        true_texts = stifel_columns(start, stop) if len(order) < count else None
-        columns = {}
-        for offset, side in enumerate(SIDES):
-            sources = np.arange(count) + len(texts)
-            sources[order] = np.arange(offset, len(texts), len(SIDES))
-            pool = pa.concat_arrays([texts, true_texts[side]]) if true_texts else texts
-            columns[side] = pool.take(sources)
-        names = pa.array([*(attack.code for attack in self._chosen), NO_ATTACK])
-        labels = {"is_stifel": stifel, "is_pythagorean": pythagorean}
-        return pa.table(columns | {"n": n_column, "attack": names.take(choices)} | labels)
+        names = split_at_spaces([*(attack.code for attack in self._chosen), NO_ATTACK])
+        columns = _sides(made.lines, order, start, stop)
+        columns |= {"n": n_column, "attack": names.take(from_numpy(choices))}
+        return pa.table(columns | dict(zip(LABELS, map(from_numpy, holds), strict=True)))
 
     def check(self, index: int, row: Row) -> bool:
         n, triple = int(row["n"]), (int(row["a"]), int(row["b"]), int(row["c"]))
@@ -106,19 +100,29 @@ class Hnd(Generator):
                 "Widen the range or choose other attacks."
             )
 
+    def _numbers(self, start: int, stop: int) -> tuple[Sequence[int], pa.Array]:
+        """Each row's n, as integers and as text."""
+        if (span := self._n_range) is None:
+            return range(start, stop), quadratic_text(Quadratic(start, 1), stop - start)
+        drawn = words(self.seed, "n", start, stop).tolist()
+        numbers = [Dice(word).between(span.start, span.stop) for word in drawn]
+        return numbers, split_at_spaces(list(map(str, numbers)))
+
     def _make(self, numbers: Iterable[int], choices: list[int], dice: list[int]) -> "_Made":
         functions = [*(attack.apply for attack in self._chosen), _untouched]
-        made = lines, used, stifel, pythagorean = _Made([], choices, bytearray(), bytearray())
+        lines: list[str] = []
+        stifel, pythagorean, target = bytearray(len(dice)), bytearray(len(dice)), Target(1, 0)
         for n, choice, word in zip(numbers, choices, dice, strict=True):
-            target = Target(n, word)
+            target.aim(n, word)
             triple = functions[choice](target)
             if triple is None:
-                used[len(lines)], triple = self._draw_again(target)
+                choices[len(lines)], triple = self._draw_again(target)
             a, b, c = triple
+            if a * a == (c - b) * (c + b):  # few rows pass, and only those need the full tests
+                stifel[len(lines)] = is_stifel(a, b, c)
+                pythagorean[len(lines)] = is_pythagorean(a, b, c)
             lines.append(f"{a} {b} {c}")
-            pythagorean.append(holds := is_pythagorean(a, b, c))
-            stifel.append(holds and is_stifel(a, b, c))
-        return made
+        return _Made(lines, choices, stifel, pythagorean)
 
     def _draw_again(self, target: Target) -> tuple[int, Triple]:
         untried = list(range(len(self._chosen)))
@@ -185,3 +189,15 @@ class _Made(NamedTuple):
 
 def _untouched(t: Target) -> Triple:
     return t.a, t.b, t.c
+
+
+def _sides(lines: list[str], order: NDArray[np.intp], start: int, stop: int) -> dict[str, pa.Array]:
+    """a, b and c: `lines` at the rows `order`, and the index's own triple at the others."""
+    texts, columns = split_at_spaces(lines), {}
+    true_texts = stifel_columns(start, stop) if len(order) < stop - start else None
+    for offset, side in enumerate(SIDES):
+        sources = np.arange(stop - start) + len(texts)
+        sources[order] = np.arange(offset, len(texts), len(SIDES))
+        pool = pa.concat_arrays([texts, true_texts[side]]) if true_texts else texts
+        columns[side] = pool.take(from_numpy(sources))
+    return columns

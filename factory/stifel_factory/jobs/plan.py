@@ -79,11 +79,10 @@ def make_plan(folder: Folder, asked: Target, key: SigningKey | None, reuse: bool
     # The last shard of a narrower range has fewer rows, and is made anew.
     recorded = {i: entry for i, entry in recorded.items() if entry.rows == rows.shard(i).rows}
     for ordinal, entry in vouched.items():
-        if ordinal in recorded and entry.rows == recorded[ordinal].rows:
-            # A record is not signed, and must not overrule the manifest.
-            recorded[ordinal] = (
-                recorded[ordinal] if recorded[ordinal].digest == entry.digest else entry
-            )
+        # A record is not signed, and must not overrule the manifest.
+        is_final = entry.rows == rows.shard(ordinal).rows
+        if is_final and (ordinal not in recorded or recorded[ordinal].digest != entry.digest):
+            recorded[ordinal] = entry
     reusable = {
         ordinal: entry
         for ordinal, entry in recorded.items()

@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 MAX_WORKERS = 1024
 
 _ATTEMPTS = 3
-_SECONDS_WORTH_A_CLUSTER = 3.0  # a local one takes about a second to start
+_SECONDS_WORTH_A_CLUSTER = 2.0  # a local one takes about a second to start
 _SECONDS_A_TASK = 0.2  # Dask spends a millisecond or two on each
 _MAX_ITEMS_A_TASK = 32
 _HOPELESS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)

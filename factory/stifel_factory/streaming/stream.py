@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stifel_factory.core.ahead import ahead
 from stifel_factory.core.errors import UsageError, unknown
 from stifel_factory.core.randomness import key, shuffled
 from stifel_factory.core.recipe import canonical_json
@@ -75,7 +76,8 @@ class Stream:
         identity = key(canonical_json(dataset.target.recipe.as_json()), dataset.target.range)
         self._identity = f"{key(identity, reading.split, order):032x}"
         self._place = self._read_position(reading.position)
-        self._loaded: tuple[list[int], pa.Table] | None = None
+        self._whole: pa.Table | None = None
+        self._reads_all = workers * reading.world_size == 1
         self.step_rows = 0
         """The rows of the last step, over all ranks."""
         self._batches = self._iterate(worker, workers)
@@ -123,24 +125,30 @@ class Stream:
         shards: Sequence[int] | NDArray[np.intp] = range(shard_count)
         if self._mixes_shards:
             shards = shuffled(shard_count, seed, start.epoch, "shards")
-        for window in range(start.window, -(-shard_count // self._window)):
-            first = window * self._window
+        windows = range(start.window, -(-shard_count // self._window))
+
+        def read(window: int) -> _Piece:
+            first, row = window * self._window, start.row if window == start.window else 0
             table = self._load(sorted(map(int, shards[first : first + self._window])))
+            order = np.arange(table.num_rows)
             if self._reading.shuffle:
                 order = shuffled(table.num_rows, seed, start.epoch, window)
-            else:
-                order = np.arange(table.num_rows)
-            row = start.row if window == start.window else 0
-            if row < len(order):
-                yield _Piece(_Place(start.epoch, window, row), table, order[row:])
+                if self._reads_all and len(windows) > 1:  # gather now, in the background
+                    table, order = table.take(order), np.arange(table.num_rows)
+            return _Piece(_Place(start.epoch, window, row), table, order[row:])
+
+        # A followed dataset is not read ahead: that would wait for shards that may not be needed.
+        threads = 0 if self._dataset.is_followed or len(windows) == 1 else 1
+        return (piece for piece in ahead(read, windows, threads) if len(piece.order))
 
     def _load(self, ordinals: list[int]) -> pa.Table:
-        """A dataset that fits one window is read once, however many epochs there are."""
-        if self._loaded is None or self._loaded[0] != ordinals:
-            self._loaded = None
-            tables = [self._select(self._dataset.shard(i, self._reading.split)) for i in ordinals]
-            self._loaded = ordinals, pa.concat_tables(tables).combine_chunks()
-        return self._loaded[1]
+        if self._whole is not None:
+            return self._whole
+        tables = [self._select(self._dataset.shard(i, self._reading.split)) for i in ordinals]
+        table = pa.concat_tables(tables).combine_chunks()
+        if len(ordinals) == self._dataset.shard_count:  # then it is read once for all epochs
+            self._whole = table
+        return table
 
     def _select(self, table: pa.Table) -> pa.Table:
         for name in self._reading.columns or ():

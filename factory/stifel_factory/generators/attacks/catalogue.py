@@ -16,7 +16,10 @@ class Target(Dice):
     __slots__ = ("a", "b", "c", "n")
 
     def __init__(self, n: int, word: int) -> None:
-        # Dice.__init__, written out: this runs for every attacked row.
+        self.aim(n, word)
+
+    def aim(self, n: int, word: int) -> None:
+        """Begin anew. This runs for every attacked row, so one Target serves them all."""
         self._pool, self._word, self._span, self._refills = word, word, 2**64, 0
         self.n = n
         self.a = a = 2 * n + 1

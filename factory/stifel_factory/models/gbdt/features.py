@@ -10,7 +10,7 @@ from stifel_factory.tasks.triples import SIDES
 
 EPSILON = 1e-9
 
-_LIMB_BATCH_ROWS = 8192  # small enough for the limbs to stay in the processor's cache
+_LIMB_BATCH_ROWS = 16_384  # small enough for the limbs to stay in the processor's cache
 
 
 def feature_names(task: str, kind: str) -> list[str]:
@@ -23,11 +23,13 @@ def features(batch: pa.Table, task: str, kind: str) -> Floats:
     """(rows, features). An overflow, which begins at n = 10^77, saturates at LARGEST_FLOAT."""
     if task == "pendulum" or kind == "raw":
         return np.column_stack([to_float64(batch[name]) for name in feature_names(task, kind)])
-    a, b, c = (to_float64(batch[side]) for side in SIDES)
     if kind == "exact":
         starts = range(0, batch.num_rows, _LIMB_BATCH_ROWS)
-        gap, residual = np.hstack([_exactly(batch.slice(i, _LIMB_BATCH_ROWS)) for i in starts])
+        a, b, gap, residual = np.hstack(
+            [_exactly(batch.slice(i, _LIMB_BATCH_ROWS)) for i in starts]
+        )
     else:
+        a, b, c = (to_float64(batch[side]) for side in SIDES)
         with np.errstate(over="ignore", invalid="ignore"):
             gap, residual = c - b, (a * a + b * b) - c * c
     size = np.fmin(np.abs(residual), LARGEST_FLOAT)  # fmin also replaces the NaN of inf - inf
@@ -35,8 +37,11 @@ def features(batch: pa.Table, task: str, kind: str) -> Floats:
 
 
 def _exactly(batch: pa.Table) -> Floats:
-    """c - b and a^2 + b^2 - c^2, rounded only once they are known."""
-    a = limbs.to_limbs(batch["a"], limbs.longest(batch["a"]))
-    b, c = (limbs.to_limbs(batch[side], limbs.longest(batch["b"], batch["c"])) for side in "bc")
+    """a, b, c - b and a^2 + b^2 - c^2, rounded only once they are known."""
+    a, digits = (
+        limbs.to_limbs(batch["a"], limbs.longest(batch["a"])),
+        limbs.longest(batch["b"], batch["c"]),
+    )
+    b, c = limbs.to_limbs(batch["b"], digits), limbs.to_limbs(batch["c"], digits)
     residual = limbs.sum_of_products((a, a), (b - c, b + c))
-    return np.array([limbs.limbs_to_float64(c - b), limbs.limbs_to_float64(residual)])
+    return np.array([limbs.limbs_to_float64(value) for value in (a, b, c - b, residual)])

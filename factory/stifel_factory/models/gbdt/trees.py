@@ -7,6 +7,7 @@ import lightgbm as lgb
 import numpy as np
 import pyarrow as pa
 
+from stifel_factory.core.ahead import ahead
 from stifel_factory.core.limbs import Floats, to_float64
 from stifel_factory.core.progress import Progress
 from stifel_factory.core.ranges import SHARD_ROWS
@@ -17,6 +18,7 @@ from stifel_factory.models.run import Run, Trained, one_class_error
 from stifel_factory.models.settings import TreeSettings
 from stifel_factory.scoring.predictor import Answers, Predictor
 
+_READERS = 2
 _ROWS_FOR_BINS = 100_000
 _SHARDS_BETWEEN_SAVES = 100
 
@@ -80,13 +82,19 @@ class _Grower:
         shards = min(dataset.shard_count, settings.max_shards or dataset.shard_count)
         total = min(dataset.rows, shards * SHARD_ROWS)
         with Progress("train", total, done=self.rows_seen) as progress:
-            for ordinal in range(-(-self.rows_seen // SHARD_ROWS), shards):
-                table = dataset.shard(ordinal)
-                targets = to_float64(table[settings.label if self.classifies else "energy"])
-                self.add(features(table, self.task, settings.features), targets)
-                self.rows_seen += table.num_rows
-                progress.advance(table.num_rows)
+            ordinals = range(-(-self.rows_seen // SHARD_ROWS), shards)
+            for values, targets in ahead(
+                self._read, ordinals, 0 if dataset.is_followed else _READERS
+            ):
+                self.add(values, targets)
+                self.rows_seen += len(targets)
+                progress.advance(len(targets))
                 yield self.rows_seen
+
+    def _read(self, ordinal: int) -> tuple[Floats, Floats]:
+        table, settings = self.run.dataset.shard(ordinal), self.settings
+        targets = to_float64(table[settings.label if self.classifies else "energy"])
+        return features(table, self.task, settings.features), targets
 
     def _data(self, features: Floats, targets: Floats | None, **more: Any) -> lgb.Dataset:
         names = feature_names(self.task, self.settings.features)
