@@ -19,6 +19,11 @@ LARGEST_FLOAT = 1e300
 
 _LIMB_DIGITS = 8
 _LIMB = 10**_LIMB_DIGITS
+_JOINS = (
+    (0x0F0F0F0F0F0F0F0F, 10, 8),
+    (0x00FF00FF00FF00FF, 100, 16),
+    (0x0000FFFF0000FFFF, 10**4, 32),
+)
 # A product of two limbs, or of their sums, is below 4e16, and an int64 holds 230 of those.
 _PRODUCTS_BETWEEN_CARRIES = 100
 
@@ -44,12 +49,13 @@ def to_limbs(column: Column, digits: int) -> Limbs:
     """(limbs, rows) in base 10^8, least significant first."""
     count = -(-digits // _LIMB_DIGITS)
     filled = pc.ascii_lpad(column.combine_chunks(), count * _LIMB_DIGITS, "0")
-    eights = string_buffers(filled)[1].view("<u8") & 0x0F0F0F0F0F0F0F0F
+    words = string_buffers(filled)[1].view("<u8").reshape(-1, count).T[::-1].copy()
     # Each word holds eight digits. Neighbours are joined into pairs, fours and then all eight.
-    eights = (eights * 10 + (eights >> 8)) & 0x00FF00FF00FF00FF
-    eights = (eights * 100 + (eights >> 16)) & 0x0000FFFF0000FFFF
-    eights = (eights * 10_000 + (eights >> 32)) & 0xFFFFFFFF
-    return np.ascontiguousarray(eights.reshape(-1, count).T[::-1], dtype=np.int64)
+    for mask, base, bits in _JOINS:
+        words &= mask
+        words *= (base << bits) + 1
+        words >>= bits
+    return words.view(np.int64)
 
 
 def sum_of_products(*pairs: tuple[Limbs, Limbs]) -> Limbs:

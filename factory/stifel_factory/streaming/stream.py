@@ -8,6 +8,7 @@ of readers, so a position means the same to all of them.
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, Self
 
@@ -144,8 +145,9 @@ class Stream:
     def _load(self, ordinals: list[int]) -> pa.Table:
         if self._whole is not None:
             return self._whole
-        tables = [self._select(self._dataset.shard(i, self._reading.split)) for i in ordinals]
-        table = pa.concat_tables(tables).combine_chunks()
+        read = partial(self._dataset.shard, split=self._reading.split)
+        tables = ahead(read, ordinals, threads=2 if len(ordinals) > 1 else 0)
+        table = pa.concat_tables(map(self._select, tables)).combine_chunks()
         if len(ordinals) == self._dataset.shard_count:  # then it is read once for all epochs
             self._whole = table
         return table

@@ -33,7 +33,7 @@ def features(batch: pa.Table, task: str, kind: str) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
             gap, residual = c - b, (a * a + b * b) - c * c
     size = np.fmin(np.abs(residual), LARGEST_FLOAT)  # fmin also replaces the NaN of inf - inf
-    return np.column_stack([gap, b / a, np.log(size + EPSILON)])
+    return np.array([gap, b / a, np.log(size + EPSILON)]).T
 
 
 def _exactly(batch: pa.Table) -> Floats:

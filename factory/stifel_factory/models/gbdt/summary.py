@@ -46,7 +46,7 @@ class Summary:
         if self._classes:
             columns["cell_class"] = targets.astype(np.int32)
         self._parts.append(pl.DataFrame(dict(sorted({**columns, "hash": hashes}.items()))))
-        if sum(part.height for part in self._parts) > 3 * MAX_CELLS:
+        if sum(part.height for part in self._parts) > 4 * MAX_CELLS:
             self._merge()
 
     def arrays(self) -> Arrays:
