@@ -57,7 +57,8 @@ def _triple_rows(columns: dict[str, Scores], brief: bool) -> list[list[str]]:
 
     def worst(scores: Scores) -> str:
         name = scores["worst_attack"]
-        return f"{name} {_percent(scores['groups'][name]['accuracy'])}" if name else "n/a"
+        accuracy = scores["groups"][name]["accuracy"] if name else None
+        return _percent(accuracy) if accuracy in (None, 1) else f"{name} {_percent(accuracy)}"
 
     def suite(name: str) -> Callable[[Scores], str]:
         return lambda scores: _percent(scores["suites"][name])
