@@ -53,18 +53,18 @@ def test_tuned_addition_learns_from_an_imported_corpus(built, tmp_path):
     assert load_model(result.path)(["12+7=", " 012 + 07 ", "12+7"]) == ["19"] * 3
     assert factory_json("predict", result.path, "12", "+", "7")["right"] is True
     for prompt in ("2*3=", "123+1="):
-        with pytest.raises(UsageError, match="longer or deeper"):
+        with pytest.raises(UsageError, match="longer than"):
             load_model(result.path)([prompt])
     assert "cannot" in factory("predict", result.path, "12+=", status=2).stderr.lower()
 
 
 def test_tuned_boolean_learns_nested_expressions(built, tmp_path):
     data = built("boolean", depth=2, holdout="disjoint", size=5000)
-    train("gpt", data, tmp_path, settings={"steps": 400})
+    train("gpt", data, tmp_path, settings={"steps": 600})
     assert evaluate(tmp_path, data)["unseen"]["accuracy"] > 0.97
     assert load_model(tmp_path)(["not(true  and FALSE)"]) == ["True"]
-    with pytest.raises(UsageError, match="deeper"):
-        load_model(tmp_path)(["NOT " * 9 + "True"])
+    with pytest.raises(UsageError, match="longer than"):
+        load_model(tmp_path)(["NOT " * 90 + "True"])
 
 
 @pytest.mark.parametrize("tokens", ["characters", "words"])
@@ -158,10 +158,10 @@ def test_the_arithmetic_scratchpad(prompt, target):
     assert ArithmeticScratchpad(2, True).answer(arithmetic.LANGUAGE.parse(prompt)) == target
 
 
-def test_a_padded_prompt_holds_only_the_symbols_that_were_asked():
-    expression = boolean.LANGUAGE.parse("(NOT True) XOR False")
-    assert BooleanScratchpad(2, True).prompt(expression) == "_!T^__F="
-    assert BooleanScratchpad(2, True).answer(expression) == "FFF"
+def test_the_boolean_scratchpad():
+    asked = "((NOT True) XOR False) NAND True ="
+    assert BooleanScratchpad.prompt(asked) == "((!T)^F)nT="
+    assert BooleanScratchpad(True).answer(boolean.LANGUAGE.parse(asked)) == "(F^F)nT=FnT=T"
 
 
 def test_the_bigram_counts_pairs(built, tmp_path):

@@ -104,8 +104,6 @@ class GptSettings(LoopSettings, NetworkSettings):
     """Rewrite lines with padded operands and reversed results, and read answers back."""
     trace: bool = False
     """With scratchpad, learn to write steps before the result."""
-    pad_trees: bool = False
-    """With scratchpad, pad Boolean expressions to full trees, so that a place has one role."""
     precision: Literal["auto", "float32"] = "auto"
     """auto trains in bfloat16 where the hardware has it."""
 

@@ -53,7 +53,6 @@ class CorpusModel(Network):
             words=settings.tokens == "words",
             scratchpad=settings.scratchpad,
             trace=settings.trace,
-            pad_trees=settings.pad_trees,
         )
         if settings.mask and 0 < settings.window < found.longest_prompt:
             raise UsageError(
@@ -163,7 +162,7 @@ class CorpusModel(Network):
         unknown = (tokens.matrix() == UNKNOWN).any(axis=1)
         for row in np.flatnonzero(unknown | (tokens.lengths > self.found.longest_prompt)):
             raise UsageError(
-                f"{shorten(asked[row].as_py())} is longer or deeper than any prompt in the model's "
+                f"{shorten(asked[row].as_py())} is longer than any prompt in the model's "
                 f"training, or has a symbol that none had. One was {self.found.example_prompts[0]}"
             )
 

@@ -1,15 +1,13 @@
 """Lines rewritten so that each symbol of the answer follows easily from those before it.
 
-`answer` makes training targets and is never used to predict. `prompt` only arranges what was
-asked: it evaluates nothing.
+`answer` makes training targets and is never used to predict. `prompt` only shortens the words
+that were asked.
 """
 
 from dataclasses import dataclass
 
 from stifel_factory.tasks import arithmetic, boolean
 from stifel_factory.tasks.expressions import Expression, Node, respell_numbers
-
-BLANK = "_"
 
 _SHORT = {"AND": "&", "OR": "|", "XOR": "^", "NAND": "n", "NOR": "r", "NOT": "!"}
 _TRUTH = "FT"
@@ -62,36 +60,22 @@ class ArithmeticScratchpad:
 
 @dataclass(frozen=True)
 class BooleanScratchpad:
-    """One symbol a word. With a `height`, every expression is padded to a full tree of it."""
+    """One symbol a word, and a step for each level of parentheses."""
 
-    height: int
     trace: bool
 
-    def prompt(self, expression: Expression) -> str:
-        if not self.height:
-            return _shorten(boolean.LANGUAGE.spell(expression)) + "="
-        if height_of(expression) > self.height:
-            raise ValueError(
-                f"it is nested deeper than the {self.height - 1} levels of the training"
-            )
-        return _padded(expression, self.height) + "="
+    @staticmethod
+    def prompt(text: str) -> str:
+        return _shorten(text)
 
     def answer(self, expression: Expression) -> str:
-        if not self.trace:
-            steps = ""
-        elif self.height:
-            steps = _values_upwards(expression, self.height)[:-1]
-        else:
-            steps = "".join(_shorten(step) + "=" for step in boolean.LANGUAGE.steps(expression))
+        levels = boolean.LANGUAGE.steps(expression) if self.trace else []
+        steps = "".join(_shorten(level) + "=" for level in levels)
         return steps + _TRUTH[boolean.LANGUAGE.value(expression)]
 
     @staticmethod
     def read(written: str) -> str:
         return {"T": "True", "F": "False"}.get(written[-1:], written)
-
-
-def height_of(expression: Expression) -> int:
-    return 1 + max(map(height_of, expression.operands)) if isinstance(expression, Node) else 0
 
 
 def _backwards(number: int, width: int) -> str:
@@ -101,27 +85,3 @@ def _backwards(number: int, width: int) -> str:
 def _shorten(text: str) -> str:
     words = boolean.LANGUAGE.split(text)
     return "".join(_SHORT.get(word, word[0]) for word in words)
-
-
-def _sides(expression: Expression | None) -> tuple[Expression | None, str, Expression | None]:
-    """As a node with two sides. NOT has no left one, and a lone value is handed down the right."""
-    if not isinstance(expression, Node):
-        return None, BLANK, expression
-    left = expression.operands[0] if len(expression.operands) == 2 else None
-    return left, _SHORT[expression.operator], expression.operands[-1]
-
-
-def _padded(expression: Expression | None, height: int) -> str:
-    if height == 0:
-        return _TRUTH[expression] if isinstance(expression, int) else BLANK
-    left, operator, right = _sides(expression)
-    return _padded(left, height - 1) + operator + _padded(right, height - 1)
-
-
-def _values_upwards(expression: Expression | None, height: int) -> str:
-    """The value of each inner node of the full tree, after those of its two sides."""
-    if height == 0:
-        return ""
-    left, _, right = _sides(expression)
-    value = BLANK if expression is None else _TRUTH[boolean.LANGUAGE.value(expression)]
-    return _values_upwards(left, height - 1) + _values_upwards(right, height - 1) + value

@@ -11,7 +11,8 @@ from stifel_factory.models.text.scratchpad import ArithmeticScratchpad, BooleanS
 from stifel_factory.tasks import TASKS
 from stifel_factory.tasks.expressions import Language, reverse_numbers
 
-_CACHED_LINES = 2**18
+_CACHED_LINES = 2**18  # a line is rewritten once, not in every epoch
+_short_prompt = lru_cache(_CACHED_LINES)(BooleanScratchpad.prompt)
 
 
 class Spelling(Document):
@@ -23,7 +24,6 @@ class Spelling(Document):
     scratchpad: bool = False
     """Whether it learned rewritten lines, not the corpus's own."""
     trace: bool = False
-    height: int = 0
 
     @property
     def language(self) -> Language:
@@ -33,10 +33,10 @@ class Spelling(Document):
         return language
 
     def prompts(self, asked: pa.Array) -> pa.Array:
-        """Prompts in their ordinary spacing, as the model knows them. Null if it cannot."""
+        """Prompts in their ordinary spacing, as the model knows them."""
         if self.task == "arithmetic":
             return pad_operands(asked, self.operand_digits)
-        return _each(self._boolean_prompt, asked) if self.scratchpad else asked
+        return _each(_short_prompt, asked) if self.scratchpad else asked
 
     def lines(self, batch: pa.Table) -> tuple[pa.Array, pa.Array]:
         """The prompts, and the answers that the model should write."""
@@ -56,22 +56,13 @@ class Spelling(Document):
             return final
         return self.language.spell(value)
 
-    # A line is rewritten once, not in every epoch.
-
     @cached_property
-    def _target(self) -> Callable[[str], str | None]:
+    def _target(self) -> Callable[[str], str]:
         if self.task == "boolean":
-            write = BooleanScratchpad(self.height, self.trace).answer
+            write = BooleanScratchpad(self.trace).answer
         else:
             write = ArithmeticScratchpad(self.operand_digits, self.trace).answer
         return lru_cache(_CACHED_LINES)(lambda prompt: write(self.language.parse(prompt)))
-
-    @cached_property
-    def _boolean_prompt(self) -> Callable[[str], str | None]:
-        scratchpad = BooleanScratchpad(self.height, self.trace)
-        return lru_cache(_CACHED_LINES)(
-            lambda prompt: scratchpad.prompt(self.language.parse(prompt))
-        )
 
 
 def pad_operands(prompts: pa.Array, digits: int) -> pa.Array:
@@ -81,11 +72,5 @@ def pad_operands(prompts: pa.Array, digits: int) -> pa.Array:
     return pc.replace_substring_regex(prompts, rf"0*(\d{{{max(digits, 1)},}})", r"\1")
 
 
-def _each(rewrite: Callable[[str], str | None], prompts: pa.Array) -> pa.Array:
-    def or_null(prompt: str) -> str | None:
-        try:
-            return rewrite(prompt)
-        except ValueError:
-            return None
-
-    return pa.array(list(map(or_null, prompts.to_pylist())), pa.string())
+def _each(rewrite: Callable[[str], str], prompts: pa.Array) -> pa.Array:
+    return pa.array(list(map(rewrite, prompts.to_pylist())), pa.string())

@@ -10,16 +10,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stifel_factory.core.digits import string_buffers
-from stifel_factory.core.errors import UsageError
 from stifel_factory.core.recipe import Document
 from stifel_factory.dataset import Dataset
-from stifel_factory.models.text.scratchpad import height_of
 from stifel_factory.models.text.spelling import Spelling
 from stifel_factory.models.text.vocabulary import Vocabulary, split_words
 
 _SURVEYED_SHARDS = 12
 _EXAMPLE_PROMPTS = 100
-_MAX_PADDED_HEIGHT = 6
 
 
 class Survey(Document):
@@ -51,7 +48,6 @@ def survey(
     words: bool = False,
     scratchpad: bool = False,
     trace: bool = False,
-    pad_trees: bool = False,
 ) -> Survey:
     shards = [dataset.shard(ordinal, "train") for ordinal in dataset.sample(_SURVEYED_SHARDS)]
     if not (rows := pa.concat_tables(shards)).num_rows:
@@ -66,12 +62,6 @@ def survey(
         scratchpad=scratchpad,
         trace=trace,
     )
-    if scratchpad and pad_trees and task == "boolean":
-        height = max(height_of(spelling.language.parse(p)) for p in asked.unique().to_pylist())
-        if height > _MAX_PADDED_HEIGHT:
-            raise UsageError("These expressions are too deep to pad. Add --set pad_trees=false.")
-        spelling = spelling.model_copy(update={"height": height})
-
     prompts, answers = spelling.lines(rows)
     both = pa.concat_arrays([prompts, answers])
     if words:

@@ -43,7 +43,6 @@ class Vocabulary:
         return len(self.symbols)
 
     def encode(self, texts: pa.Array) -> Tokens:
-        texts = pc.fill_null(texts, "?")  # which no vocabulary has
         if self._words:
             words = split_words(texts)
             found = pc.index_in(words.flatten(), pa.array(self.symbols)).fill_null(UNKNOWN)
