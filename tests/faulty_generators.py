@@ -4,6 +4,8 @@ import os
 import time
 from pathlib import Path
 
+import pyarrow as pa
+
 from stifel_factory import Generator, register
 
 
@@ -38,3 +40,14 @@ class Broken(Generator):
         rows = stop - start - (self.fault == "short")
         c = {"integers": 5, "nulls": None, "wrong": "6"}.get(self.fault, "5")
         return {"a": ["3"] * rows, "b": ["4"] * rows, "c": [c] * rows}
+
+
+@register
+class Blank(Generator):
+    """Shards of a few hundred bytes, for tests that need a thousand of them."""
+
+    name = "blank"
+    seeded = False
+
+    def rows(self, start, stop):
+        return {"blank": pa.repeat(True, stop - start)}

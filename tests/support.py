@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -48,6 +49,14 @@ def wait_until(condition, seconds=90):
         time.sleep(0.01)
 
 
+def free_ports(count):
+    probes = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [probe.getsockname()[1] for probe in probes]
+    for probe in probes:
+        probe.close()
+    return ports
+
+
 def shard(dataset, ordinal):
     return Path(dataset) / "data" / f"{ordinal:08}.parquet"
 
@@ -88,7 +97,7 @@ def forge(dataset, ordinal, row=777, **values):
     sha256 = hashlib.sha256(content).hexdigest()
     entries[ordinal] = Entry(rows=table.num_rows, digest=digest, size=len(content), sha256=sha256)
     forged = Manifest.complete(manifest, entries)
-    folder.manifest_path.write_bytes(
+    (Path(dataset) / "manifest.json").write_bytes(
         forged.model_copy(update={"signature": manifest.signature}).encode()
     )
 

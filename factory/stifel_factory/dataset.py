@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stifel_factory.core.errors import DataError, UsageError
-from stifel_factory.core.files import LOCK, PathLike
+from stifel_factory.core.files import PathLike
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.generators.base import Generator
 from stifel_factory.generators.registry import generator_for
@@ -53,16 +53,16 @@ class ShardReader:
 
     def read(self, ordinal: int, entry: Entry) -> pa.Table:
         try:
-            content = self.folder.shard_path(ordinal).read_bytes()
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            content = self.folder.read_shard(ordinal)
+        except FileNotFoundError:
             raise self.error(ordinal, "missing", "there is no such file") from None
         except OSError as error:
             raise self.error(ordinal, "unreadable", str(error.strerror)) from None
+        return self.checked(ordinal, entry, content)
+
+    def checked(self, ordinal: int, entry: Entry, content: bytes) -> pa.Table:
         if len(content) != entry.size or hashlib.sha256(content).hexdigest() != entry.sha256:
             raise self._diagnose(ordinal, entry, content)
-        return self._decode(ordinal, entry, content)
-
-    def _decode(self, ordinal: int, entry: Entry, content: bytes) -> pa.Table:
         try:
             table = parquet.decode(content)
             digest = content_digest(table)
@@ -99,8 +99,7 @@ class ShardReader:
 
 def require_dataset(folder: Folder) -> None:
     """Tell a mistyped path from a dataset in trouble."""
-    marks = (folder.manifest_path, folder.work, folder.data, folder.path / LOCK)
-    if not any(mark.exists() for mark in marks):
+    if not folder.looks_like_a_dataset():
         raise UsageError(f"There is no dataset at {folder}. Make one with `factory build`.")
 
 
@@ -111,7 +110,7 @@ def incomplete_reason(folder: Folder) -> str | None:
             f"the build of {target.range.brief} has not finished. "
             "If it is not running, run the same command again"
         )
-    if not folder.manifest_path.exists():
+    if not folder.has_manifest():
         return "it has no manifest. Run the `factory build --range` that made it"
     return None
 

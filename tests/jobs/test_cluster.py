@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import psutil
 import pytest
 import yaml
 
-from stifel_factory import verify
+from stifel_factory import build, verify
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.generators.stifel import Stifel
 from stifel_factory.jobs.make import Order, ShardMaker
@@ -26,6 +27,7 @@ from support import (
     code_blocks,
     factory,
     factory_json,
+    free_ports,
     shard,
     shard_count,
     start_factory,
@@ -37,11 +39,6 @@ ENVIRONMENT = WITH_TEST_PLUGINS | {
 }
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -51,12 +48,8 @@ class Machine:
     """Runs commands as the docs spell them, on loopback and in a temporary folder."""
 
     def __init__(self, folder):
-        self.folder, self.port, self.dashboard, self.processes = (
-            folder,
-            free_port(),
-            free_port(),
-            [],
-        )
+        self.folder, self.processes = folder, []
+        self.port, self.dashboard = free_ports(2)
         self.address = f"tcp://127.0.0.1:{self.port}"
 
     def local(self, command):
@@ -146,6 +139,29 @@ def test_the_compose_services(machine):
     assert (machine.folder / "models/gbdt/model.json").exists()
 
 
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="docker-compose is not on PATH")
+def test_compose_accepts_the_file():
+    command = ["docker-compose", "--profile", "jobs", "config", "--services"]
+    listed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert sorted(listed.split()) == ["build", "scheduler", "train", "verify", "worker"]
+
+
+def test_a_worker_that_sees_another_folder_at_the_same_path_is_named(machine, pristine):
+    # Each process finds its own working directory here.
+    if not os.path.isdir(same_path := "/proc/self/cwd"):
+        pytest.skip("needs Linux")
+    (machine.folder / "out/.build/staging").mkdir(parents=True)
+    (elsewhere := machine.folder / "elsewhere").mkdir()
+    shutil.copytree(pristine.path, elsewhere / "done")
+    build("stifel", "1:+10", machine.folder / "done")
+    machine.start_scheduler()
+    machine.start("factory worker tcp://HEAD:8786 --workers 1")
+    machine.until_it_works("factory build --range 1:+10 --scheduler tcp://HEAD:8786")
+    for command in (f"build --range 1:+10 --out {same_path}/out", f"verify {same_path}/done"):
+        refused = factory(*command.split(), "--scheduler", machine.address, status=1, cwd=elsewhere)
+        assert re.search(r"worker tcp://127\.0\.0\.1:\d+ .* does not see", refused.stderr)
+
+
 def test_a_worker_with_another_generator_version_is_named(machine, flaky):
     _, out, command, _ = flaky
     (other := machine.folder / "other").mkdir()
@@ -218,6 +234,7 @@ def test_one_task_twice_at_once_stages_two_equal_files(tmp_path):
     with ThreadPoolExecutor(2) as threads:
         first, second = threads.map(maker, [Order(0)] * 2)
     assert first.entry == second.entry
-    assert sorted(os.listdir(folder.staging)) == sorted({first.staged, second.staged})
+    staging = tmp_path / ".build/staging"
+    assert (staging / first.staged).read_bytes() == (staging / second.staged).read_bytes()
     assert first.staged != second.staged
     assert not shard_count(tmp_path)

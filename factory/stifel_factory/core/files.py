@@ -17,7 +17,7 @@ LOCK = ".lock"
 
 def local_path(given: PathLike) -> Path:
     if "://" in str(given):
-        raise UsageError(f"{given} is not a local path; give a folder on a mounted file system.")
+        raise UsageError(f"{given} is not a local path. Only a dataset may be remote, at s3://….")
     return Path(given).expanduser()
 
 
@@ -62,9 +62,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
         try:
             lock.acquire()
         except Timeout:
-            raise DataError(
-                f"Another process is writing to {folder}. Wait for it, or choose another folder."
-            ) from None
+            raise busy_error(folder) from None
         try:
             yield
         finally:
@@ -73,6 +71,12 @@ def sole_writer(folder: Path) -> Iterator[None]:
                     (folder / LOCK).unlink()
                     folder.rmdir()
             lock.release()
+
+
+def busy_error(place: object) -> DataError:
+    return DataError(
+        f"Another process is writing to {place}. Wait for it, or choose another folder."
+    )
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """`build`: make the shards of a recipe over a range, and finish with the manifest."""
 
 import math
-import shutil
 import time
 from collections.abc import Mapping
 from contextlib import closing
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stifel_factory.core.errors import DataError, UsageError
-from stifel_factory.core.files import PathLike, explain_os_errors, sole_writer
+from stifel_factory.core.files import PathLike, explain_os_errors
 from stifel_factory.core.progress import Progress, format_bytes, log
 from stifel_factory.core.ranges import SHARD_ROWS, RangeLike, RowRange, parse_range
 from stifel_factory.generators.base import Generator
@@ -29,7 +28,8 @@ _MANIFEST_BYTES_A_SHARD = 400  # with its line in the journal
 
 @dataclass(frozen=True)
 class BuildResult:
-    path: Path
+    path: Path | str
+    """A string for s3://."""
     built: int
     """Shards made by this call."""
     reused: int
@@ -55,12 +55,9 @@ def build(
     key: PathLike | None = None,
 ) -> BuildResult:
     """Build a dataset, or resume or widen the one at `out` (default shards/GENERATOR)."""
-    configured = find_generator(generator).configure(options or {}, seed)
+    configured, rows = resolve(generator, range, options or {}, seed)
     if seed and not configured.seeded:
         log.info("%s draws nothing at random, so the seed is ignored.", generator)
-    rows = configured.default_range() if range is None else parse_range(range)
-    if rows is None:
-        raise UsageError(f"{generator} has no end, so it needs a range, such as --range 1:+1M.")
     folder = Folder(Path("shards", generator) if out is None else out)
     return build_into(
         folder,
@@ -72,6 +69,19 @@ def build(
     )
 
 
+def resolve(
+    generator: str, range: RangeLike | None, options: Mapping[str, object], seed: int
+) -> tuple[Generator, RowRange]:
+    """The generator and the rows that a call asks for, if they can be built."""
+    configured = find_generator(generator).configure(options, seed)
+    rows = configured.default_range() if range is None else parse_range(range)
+    if rows is None:
+        raise UsageError(f"{generator} has no end, so it needs a range, such as --range 1:+1M.")
+    require_buildable(rows)
+    configured.validate_range(rows)
+    return configured, rows
+
+
 def build_into(
     folder: Folder,
     generator: Generator,
@@ -81,12 +91,10 @@ def build_into(
     key_path: PathLike | None = None,
 ) -> BuildResult:
     began = time.perf_counter()
-    require_buildable(rows)
-    generator.validate_range(rows)
     key = None if key_path is None else SigningKey(key_path)
     with explain_os_errors(folder):
         refuse_foreign_folder(folder)
-    with sole_writer(folder.path):
+    with folder.store.sole_writer():
         asked = Target.of(generator.recipe, rows, "virtual" if virtual else "stored")
         plan = make_plan(folder, asked, key, reuse=generator.regenerable)
         if plan.previous and not plan.order_count and not plan.unfinished:
@@ -116,7 +124,7 @@ def _carry_out(
         manifest = manifest.model_copy(update={"signature": signature})
         folder.publish(manifest)
     finally:
-        folder.discard_staged()
+        folder.close_work()
     return manifest, built
 
 
@@ -196,14 +204,14 @@ def _require_space(folder: Folder, plan: Plan, cost: Estimate) -> None:
     absent = max(0, rows.shard_count - len(folder.data_sizes()))
     needed = cost.bytes_a_row * min(rows.rows, absent * SHARD_ROWS)
     needed += _MANIFEST_BYTES_A_SHARD * rows.shard_count
-    free = shutil.disk_usage(folder.path).free
+    free = folder.store.free_bytes()
     if needed > free:
         raise DataError(
             f"{rows.rows:,} rows need about {format_bytes(needed)} more, and the disk of {folder} "
             f"has {format_bytes(free)} free. Free some space, narrow the range or use --virtual."
         )
     if plan.order_count > 1:
-        log.info(f"Making {plan.order_count:,} shards, about {format_bytes(needed)} on disk.")
+        log.info(f"Making {plan.order_count:,} shards, about {format_bytes(needed)} to store.")
 
 
 def _require_same_generator(maker: ShardMaker, previous: Manifest) -> None:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from stifel_factory.dataset import ShardError, ShardReader
 from stifel_factory.generators.base import Generator
-from stifel_factory.jobs.make import recipe_mismatch
+from stifel_factory.jobs.make import not_shared, recipe_mismatch
 from stifel_factory.shards.manifest import Entry, shard_name
 
 Level = Literal["quick", "default", "deep"]
@@ -32,6 +32,8 @@ class Problem:
 @dataclass(frozen=True)
 class ShardChecker:
     reader: ShardReader
+    digest: str
+    """The dataset's."""
     deep: bool
     generator: Generator | None
     """Needed only to check mathematics or to regenerate."""
@@ -47,8 +49,10 @@ class ShardChecker:
 
     def preflight(self) -> str | None:
         folder, target = self.reader.folder, self.reader.target
-        if target.storage == "stored" and not folder.manifest_path.exists():
-            return f"it does not see {folder.path}. Mount it at the same path."
+        if target.storage == "stored":
+            manifest = folder.manifest()
+            if manifest is None or manifest.digest != self.digest:
+                return not_shared(folder)
         return recipe_mismatch(self.generator, target.recipe) if self.generator else None
 
     def _check(self, ordinal: int, entry: Entry) -> None:

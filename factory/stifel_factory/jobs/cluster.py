@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
-from stifel_factory.core.errors import DataError, UsageError
+from stifel_factory.core.errors import DataError, FactoryError, UsageError
 from stifel_factory.jobs.runner import Failure, Item, Placement, Result, attempt
 from stifel_factory.jobs.worker import WorkerPool, tls_security
 
@@ -207,6 +207,8 @@ def _run_task(pickled_work: bytes, pickled_batch: bytes) -> bytes | Exception:
 def _run_preflight(pickled: bytes) -> str | None:
     try:
         fault: str | None = pickle.loads(pickled)()
+    except FactoryError as error:
+        return str(error)
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return fault

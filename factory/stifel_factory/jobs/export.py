@@ -13,7 +13,7 @@ from stifel_factory.core.errors import UsageError, unknown
 from stifel_factory.core.files import PathLike, explain_os_errors, local_path
 from stifel_factory.core.progress import Progress
 from stifel_factory.dataset import Dataset
-from stifel_factory.shards.folder import Folder
+from stifel_factory.shards.folder import DATA, MANIFEST
 from stifel_factory.tasks.base import Task
 
 FORMATS = ("txt", "csv", "jsonl")
@@ -60,8 +60,8 @@ def _output(file: PathLike) -> Iterator[BinaryIO]:
             yield out
         return
     path = path.resolve()  # through a link, not over it
-    in_data = (Folder(up.parent) for up in path.parents if up.name == "data")
-    if path == Folder(path.parent).manifest_path or any(f.manifest_path.exists() for f in in_data):
+    in_data = any(up.name == DATA and (up.parent / MANIFEST).exists() for up in path.parents)
+    if path.name == MANIFEST or in_data:
         raise UsageError(f"{file} is a dataset's own place. Export somewhere else.")
     staged = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     with explain_os_errors(path):

@@ -67,8 +67,8 @@ class ShardMaker:
         return Made(ordinal, _with_file(entry, content), self.folder.stage(content), reused=False)
 
     def preflight(self) -> str | None:
-        if self.target.storage == "stored" and not self.folder.staging.is_dir():
-            return f"it does not see {self.folder.path}. Mount it at the same path."
+        if self.target.storage == "stored" and not self.folder.is_the_writers():
+            return not_shared(self.folder)
         return recipe_mismatch(self.generator, self.target.recipe)
 
     def _spot_check(self, rows: RowRange, table: pa.Table) -> None:
@@ -79,15 +79,16 @@ class ShardMaker:
 
     def _already_in_place(self, ordinal: int, entry: Entry) -> Entry | None:
         """A file that a killed build committed and had no time to record, if it is right."""
-        path = self.folder.shard_path(ordinal)
-        if not path.is_file():
-            return None
-        found = _with_file(entry, path.read_bytes())
         try:
-            ShardReader(self.folder, self.target).read(ordinal, found)
-        except ShardError:
+            found = _with_file(entry, content := self.folder.read_shard(ordinal))
+            ShardReader(self.folder, self.target).checked(ordinal, found, content)
+        except (FileNotFoundError, ShardError):
             return None
         return found
+
+
+def not_shared(folder: Folder) -> str:
+    return f"it does not see {folder.path} as this job does. Give it the same mount or endpoint."
 
 
 def recipe_mismatch(generator: Generator, recipe: Recipe) -> str | None:

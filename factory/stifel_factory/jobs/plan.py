@@ -38,18 +38,18 @@ class Plan:
 
 def refuse_foreign_folder(folder: Folder) -> None:
     """Safe to call without the lock, so that a stranger's folder is left untouched."""
-    if folder.path.exists() and not folder.path.is_dir():
+    if folder.store.is_file(""):
         raise UsageError(f"{folder} is a file, not a folder. {_ELSEWHERE}")
     if others := folder.foreign_work():
         raise UsageError(f"{folder}/.build holds other files ({shorten(others[0])}). {_ELSEWHERE}")
     if folder.target():
         return
-    if folder.manifest_path.exists():
-        if not (folder.path / LOCK).exists():
+    if folder.has_manifest():
+        if not folder.store.is_file(LOCK):
             folder.manifest()  # raises if it is some other program's
         return
     names = folder.data_sizes()
-    if any(parquet.read_footer(folder.data / name) for name in names):
+    if any(map(folder.footer, names)):
         return  # a dataset that has lost its manifest
     if others := folder.foreign_names() or [f"data/{name}" for name in sorted(names)]:
         raise UsageError(
@@ -153,7 +153,7 @@ def _stop_of_unlisted_files(
         # The last file of an unfinished build may have been committed and not yet recorded.
         if is_listed and not (unfinished and ordinal == last):
             continue
-        footer = None if ordinal is None else parquet.read_footer(folder.data / name)
+        footer = None if ordinal is None else folder.footer(name)
         start = asked.range.start + (ordinal or 0) * SHARD_ROWS
         if footer and (footer.recipe, footer.range.start) == (asked.recipe, start):
             stop, fitting = max(stop, footer.range.stop), fitting + 1

@@ -58,5 +58,5 @@ def repair_shards(
         if len(refusals) < len(orders):
             folder.publish(manifest.model_copy(update={"shards": entries}))
     finally:
-        folder.discard_staged()
+        folder.close_work()
     return refusals

@@ -5,7 +5,7 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 
 from stifel_factory.core.errors import DataError, UsageError
-from stifel_factory.core.files import PathLike, sole_writer
+from stifel_factory.core.files import PathLike
 from stifel_factory.core.progress import Progress
 from stifel_factory.dataset import ShardReader, incomplete_reason, require_dataset
 from stifel_factory.jobs.check import Level, Problem, ShardChecker
@@ -54,7 +54,7 @@ def verify(
     public_key = None if pubkey is None else load_public_key(pubkey)
     folder = Folder(path)
     require_dataset(folder)
-    with sole_writer(folder.path) if repair else nullcontext():
+    with folder.store.sole_writer() if repair else nullcontext():
         manifest = _read_manifest(folder)
         if isinstance(manifest, Problem):
             return VerifyResult([manifest])
@@ -102,7 +102,8 @@ def _read_shards(
     reader: ShardReader, manifest: Manifest, level: Level, placement: Placement
 ) -> list[Problem]:
     needs_generator = level == "deep" or manifest.storage == "virtual"
-    checker = ShardChecker(reader, level == "deep", reader.generator if needs_generator else None)
+    generator = reader.generator if needs_generator else None
+    checker = ShardChecker(reader, manifest.digest, level == "deep", generator)
     shards = enumerate(manifest.shards)
     with Progress("verify", manifest.range.rows) as progress:
         # The first shard is checked here, and shows whether the rest is worth a cluster.

@@ -4,23 +4,16 @@ Workers only stage files under unique names. The one process that holds the lock
 data/, so a late or doubled task can never undo a newer shard.
 """
 
-import os
-import shutil
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from stifel_factory.core.errors import DataError
-from stifel_factory.core.files import (
-    LOCK,
-    PathLike,
-    local_path,
-    replace_atomically,
-    sync_folder,
-    write_synced,
-)
+from stifel_factory.core.errors import DataError, FactoryError
+from stifel_factory.core.files import LOCK, PathLike
 from stifel_factory.core.recipe import canonical_json
+from stifel_factory.shards import parquet
 from stifel_factory.shards.card import CARD, MARKER
 from stifel_factory.shards.manifest import (
     Entry,
@@ -29,9 +22,15 @@ from stifel_factory.shards.manifest import (
     Target,
     shard_name,
 )
+from stifel_factory.shards.store import Sizes, open_store
 
+DATA, MANIFEST = "data", "manifest.json"
+
+_CARD, _WORK = "README.md", ".build"
+_STAGING, _RECORDS, _TARGET = f"{_WORK}/staging", f"{_WORK}/records", f"{_WORK}/target.json"
 _RECORD = TypeAdapter(dict[int, Entry])
 _SYSTEM_FILES = {".DS_Store", "Thumbs.db", "lost+found"}
+_BYTES_THAT_HOLD_A_FOOTER = 2**20
 
 
 class DamagedManifestError(DataError):
@@ -40,61 +39,62 @@ class DamagedManifestError(DataError):
 
 class Folder:
     def __init__(self, path: PathLike) -> None:
-        self._shown = local_path(path)
-        # Absolute, because a relative path would resolve against a worker's own directory.
-        self.path = self._shown.absolute()
-        self.data = self.path / "data"
-        self.manifest_path = self.path / "manifest.json"
-        self._card = self.path / "README.md"
-        self.work = self.path / ".build"
-        self.staging = self.work / "staging"
-        self._records = self.work / "records"
-        self._target = self.work / "target.json"
+        self.store = open_store(path)
+        self.path = self.store.location
+        self._shown = str(Path(path) if isinstance(self.path, Path) else self.path)
         self._record_count = 0
+        self._token: str | None = None
 
     def __str__(self) -> str:
-        return str(self._shown)
+        return self._shown
 
     # Reading
 
-    def shard_path(self, ordinal: int) -> Path:
-        return self.data / shard_name(ordinal)
+    def read_shard(self, ordinal: int) -> bytes:
+        return self.store.read(f"{DATA}/{shard_name(ordinal)}")
 
-    def data_sizes(self) -> dict[str, int | None]:
-        """Everything under data/ by name, with its size; None for what is not a file."""
-        if not self.data.is_dir():
-            return {}
-        with os.scandir(self.data) as found:
-            return {item.name: item.stat().st_size if item.is_file() else None for item in found}
+    def footer(self, name: str) -> parquet.Footer | None:
+        """Of the file `name` under data/; None for anything but a shard."""
+        try:
+            return parquet.read_footer(self.store.read(f"{DATA}/{name}", _BYTES_THAT_HOLD_A_FOOTER))
+        except OSError:
+            return None
+
+    def data_sizes(self) -> Sizes:
+        return self.store.sizes(DATA)
+
+    def looks_like_a_dataset(self) -> bool:
+        return bool(self.store.names("") & {MANIFEST, _WORK, DATA, LOCK})
+
+    def has_manifest(self) -> bool:
+        return self.store.is_file(MANIFEST)
 
     def foreign_names(self) -> list[str]:
         """What lies at the top of the folder and is not a build's own."""
-        if not self.path.is_dir():
-            return []
-        own = {LOCK, self.work.name, self.manifest_path.name, *_SYSTEM_FILES}
-        if self.data.is_dir():
-            own.add(self.data.name)
-        if self._card.is_file() and MARKER.encode() in self._card.read_bytes():
-            own.add(self._card.name)
-        return sorted(set(os.listdir(self.path)) - own)
+        own = {LOCK, _WORK, MANIFEST, *_SYSTEM_FILES}
+        if not self.store.is_file(DATA):
+            own.add(DATA)
+        with suppress(FileNotFoundError):
+            if MARKER.encode() in self.store.read(_CARD):
+                own.add(_CARD)
+        return sorted(self.store.names("") - own)
 
     def foreign_work(self) -> list[str]:
         """The same for .build, which a build clears and which other tools use too."""
-        own = {self.staging.name, self._records.name, self._target.name, *_SYSTEM_FILES}
-        try:
-            return sorted(set(os.listdir(self.work)) - own)
-        except FileNotFoundError:
-            return []
+        own = {Path(name).name for name in (_STAGING, _RECORDS, _TARGET)}
+        return sorted(self.store.names(_WORK) - own - _SYSTEM_FILES)
 
     def manifest(self) -> Manifest | None:
         try:
-            return Manifest.parse(self.manifest_path.read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
+            content = self.store.read(MANIFEST)
+        except FileNotFoundError:
             return None
-        except NewerFormatError:
-            raise
         except OSError as error:
             raise DataError(f"Cannot read {self}/manifest.json: {error.strerror}.") from None
+        try:
+            return Manifest.parse(content)
+        except NewerFormatError:
+            raise
         except DataError as error:
             raise DamagedManifestError(
                 f"{self}/manifest.json is damaged, edited or not a dataset's ({error}). "
@@ -104,8 +104,8 @@ class Folder:
     def target(self) -> Target | None:
         """Set from before a build's first shard until after its manifest."""
         try:
-            return Target.model_validate_json(self._target.read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
+            return Target.model_validate_json(self.store.read(_TARGET))
+        except FileNotFoundError:
             return None
         except ValidationError:
             raise DataError(
@@ -117,61 +117,62 @@ class Folder:
         """The unfinished build's shards. Skips the records named in `seen`, and adds the rest."""
         seen = set() if seen is None else seen
         entries: dict[int, Entry] = {}
-        try:
-            for name in sorted(set(os.listdir(self._records)) - seen):
-                seen.add(name)
-                try:
-                    entries |= _RECORD.validate_json((self._records / name).read_bytes())
-                except ValidationError:
-                    continue  # its shards count as unrecorded, and are checked again
-        except FileNotFoundError:
-            pass  # there is no build, or it has just finished
+        for name in sorted(self.store.names(_RECORDS) - seen):
+            seen.add(name)
+            # A damaged record's shards are checked again. A missing one's build has just finished.
+            with suppress(ValidationError, FileNotFoundError):
+                entries |= _RECORD.validate_json(self.store.read(f"{_RECORDS}/{name}"))
         return entries
+
+    def is_the_writers(self) -> bool:
+        """On a worker: whether this is the very folder that the job's client has opened."""
+        return self.store.is_file(f"{_STAGING}/{self._token}")
 
     def stage(self, content: bytes | memoryview) -> str:
         """Write a file for `commit`. Any process may call it."""
         name = f"{uuid.uuid4().hex}.tmp"
-        write_synced(self.staging / name, content)
+        self.store.create(f"{_STAGING}/{name}", content)
         return name
 
-    # Writing: only under the lock
+    # Writing: only under the store's lock
 
     def open_work(self) -> None:
         self.discard_staged()
-        for folder in (self.staging, self._records):
-            folder.mkdir(parents=True, exist_ok=True)
-        self._record_count = len(os.listdir(self._records))
+        for folder in (_WORK, _STAGING, _RECORDS):
+            self.store.make_folder(folder)
+        self._record_count = len(self.store.names(_RECORDS))
+        self._token = self.stage(b"A worker that sees this file shares the folder.")
 
     def begin(self, target: Target) -> None:
-        replace_atomically(self._target, canonical_json(target.as_json()), self.staging)
-        sync_folder(self.path)
-        sync_folder(self.path.parent)
+        self.store.replace(_TARGET, canonical_json(target.as_json()), _STAGING)
+        self.store.sync("..")  # the folder itself may be new
 
     def commit(self, staged: str, ordinal: int) -> None:
-        if not self.data.is_dir():
-            self.data.mkdir()
-            sync_folder(self.path)
-        (self.staging / staged).replace(self.shard_path(ordinal))
+        self.store.make_folder(DATA)
+        self.store.move(f"{_STAGING}/{staged}", f"{DATA}/{shard_name(ordinal)}")
 
     def record(self, entries: dict[int, Entry]) -> None:
         """Add an immutable record of committed shards."""
-        if self.data.is_dir():
-            sync_folder(self.data)  # a record must never outlive the renames it speaks of
-        path = self._records / f"{self._record_count:08}-{uuid.uuid4().hex[:8]}.json"
-        replace_atomically(path, _RECORD.dump_json(entries, exclude_none=True), self.staging)
+        self.store.sync(DATA)  # a record must never outlive the moves it speaks of
+        name = f"{_RECORDS}/{self._record_count:08}-{uuid.uuid4().hex[:8]}.json"
+        self.store.replace(name, _RECORD.dump_json(entries, exclude_none=True), _STAGING)
         self._record_count += 1
 
     def publish(self, manifest: Manifest) -> None:
         """Write the manifest, which ends the build."""
-        if manifest.storage == "stored":
-            sync_folder(self.data)
-            if not os.path.lexists(self._card):
-                replace_atomically(self._card, CARD.encode(), self.staging)
-        replace_atomically(self.manifest_path, manifest.encode(), self.staging)
-        self._target.unlink(missing_ok=True)
-        shutil.rmtree(self.work, ignore_errors=True)
-        sync_folder(self.path)
+        self.store.sync(DATA)
+        if manifest.storage == "stored" and _CARD not in self.store.names(""):
+            self.store.replace(_CARD, CARD.encode(), _STAGING)
+        self.store.replace(MANIFEST, manifest.encode(), _STAGING)
+        self.store.delete(_TARGET)
+        self.store.clear(_WORK)
+        self.store.sync("")
 
     def discard_staged(self) -> None:
         """Clear what is half done. Records are kept while they belong to a target."""
-        shutil.rmtree(self.staging if self._target.exists() else self.work, ignore_errors=True)
+        self.store.clear(_STAGING if self.store.is_file(_TARGET) else _WORK)
+
+    def close_work(self) -> None:
+        """The same after a job, whose own error must not be hidden by one more."""
+        with suppress(FactoryError):
+            self.discard_staged()

@@ -1,7 +1,5 @@
 """A shard's bytes: Parquet, with its recipe, range and content digest in the footer."""
 
-from pathlib import Path
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -54,12 +52,10 @@ def decode(content: bytes) -> pa.Table:
     return file.read(use_threads=False).replace_schema_metadata()
 
 
-def read_footer(source: bytes | Path) -> Footer | None:
-    """None for anything but a shard with a sound footer."""
+def read_footer(content: bytes) -> Footer | None:
+    """From a file's bytes, or its last ones. None for anything but a shard with a sound footer."""
     try:
-        metadata = pq.read_metadata(
-            pa.BufferReader(source) if isinstance(source, bytes) else source
-        )
+        metadata = pq.read_metadata(pa.BufferReader(content))
         return Footer.model_validate_json((metadata.metadata or {}).get(FOOTER_KEY, b""))
     except UNREADABLE:
         return None

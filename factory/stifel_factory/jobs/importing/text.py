@@ -32,7 +32,7 @@ def skip_title(number: int, text: str) -> None:
 
 def read_lines(path: Path, also_ending_at: str = "") -> Iterator[Line]:
     """Lines that are not blank. One long line of `;`-joined examples is streamed."""
-    with path.open(encoding=_encoding_of(path), errors="replace") as file:
+    with path.open(encoding=encoding_of(path), errors="replace") as file:
         number, held = 1, ""
         for piece in iter(partial(file.readline, MAX_LINE_CHARACTERS), ""):
             text, ended = held + piece, piece.endswith("\n")
@@ -54,7 +54,7 @@ def _kept(number: int, parts: list[str]) -> Iterator[Line]:
             yield number, text.rstrip("\n")
 
 
-def _encoding_of(path: Path) -> str:
+def encoding_of(path: Path) -> str:
     with path.open("rb") as file:
         head = file.read(2**20)
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
