@@ -5,6 +5,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 \
     && useradd --create-home --uid 1000 factory && install -d -o factory /data
 COPY pyproject.toml constraints.txt README.md /source/
 COPY factory /source/factory
+COPY pipelines /source/pipelines
 RUN pip install --no-cache-dir -c /source/constraints.txt '/source[dashboard]'
 USER factory
 WORKDIR /data

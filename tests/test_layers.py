@@ -13,6 +13,7 @@ LAYERS = [
     "streaming jobs",
     "scoring",
     "models",
+    "pipelines",
     "cli",
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names.split()}

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from stifel_factory.jobs.verify import verify
     from stifel_factory.models.evaluation import evaluate
     from stifel_factory.models.training import load_model, train
+    from stifel_factory.pipelines.job import run
     from stifel_factory.shards.signature import keygen
     from stifel_factory.streaming.reader import open_dataset
 
@@ -35,6 +36,7 @@ __all__ = [
     "load_model",
     "open_dataset",
     "register",
+    "run",
     "train",
     "triples",
     "verify",
@@ -54,6 +56,7 @@ _HOMES = {
     "open_dataset": "streaming.reader",
     "import_file": "jobs.importing.job",
     "export": "jobs.export",
+    "run": "pipelines.job",
     "register": "generators.registry",
     "Generator": "generators.base",
 }

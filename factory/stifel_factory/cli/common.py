@@ -38,7 +38,10 @@ plugin_option = click.option(
     multiple=True,
     expose_value=False,
     callback=_load_plugins,
-    help="Import a module that registers a generator.",
+    help="Import your own module, such as a generator.",
+)
+device_option = click.option(
+    "--device", metavar="NAME", help="cuda, mps or cpu. Default: the first that is there."
 )
 key_option = click.option("--key", metavar="FILE", help="Sign the dataset with this private key.")
 

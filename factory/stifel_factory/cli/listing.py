@@ -9,10 +9,11 @@ from stifel_factory.cli import common
 @common.plugin_option
 @common.json_option
 def command(as_json: bool) -> None:
-    """Show the generators, attacks, model presets and rules, with their options."""
+    """Show the generators, attacks, model presets, rules and pipelines, with their options."""
     from stifel_factory.core.options import describe_options
     from stifel_factory.generators.gallery import describe_attacks, describe_generators
     from stifel_factory.models.presets import PRESETS
+    from stifel_factory.pipelines.runfile import read_run_file, shipped
     from stifel_factory.scoring.rules import RULES
 
     generators, attacks = describe_generators(), describe_attacks()
@@ -46,7 +47,13 @@ def command(as_json: bool) -> None:
     rules = {name: rule.__doc__ for name, rule in RULES.items()}
     lines += ["", "RULES (factory eval RULE)", "", *common.table(list(rules.items()))]
     listed = {"generators": generators, "attacks": attacks, "presets": presets, "rules": rules}
-    common.report(as_json, listed, lines)
+    files = {name: read_run_file(path, "quick") for name, path in shipped().items()}
+    pipelines = {
+        name: {"title": f.title, "file": str(f.path.resolve())} for name, f in files.items()
+    }
+    lines += ["", "PIPELINES (factory run NAME; copy a file to make your own)", ""]
+    lines += common.table([(name, *facts.values()) for name, facts in pipelines.items()])
+    common.report(as_json, listed | {"pipelines": pipelines}, lines)
 
 
 def _option_lines(options: list[dict[str, Any]]) -> list[str]:

@@ -20,6 +20,7 @@ from stifel_factory.cli import (
     keygen,
     listing,
     predict,
+    run,
     train,
     verify,
     worker,
@@ -37,6 +38,7 @@ _COMMANDS = (
     train,
     evaluate,
     predict,
+    run,
     worker,
 )
 _INTERRUPTED = 130

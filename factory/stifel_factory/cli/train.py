@@ -22,9 +22,7 @@ from stifel_factory.cli import common
     metavar="SECONDS",
     help="With --follow, give up on a build that adds nothing for this long. Default: 60.",
 )
-@click.option(
-    "--device", metavar="NAME", help="cuda, mps or cpu. Default: the first that is there."
-)
+@common.device_option
 @click.option(
     "--checkpoint-seconds",
     type=click.FloatRange(min=0),

@@ -18,6 +18,9 @@ _BUILT_IN = ("stifel", "hnd", "addition", "math", "boolean", "pendulum", "import
 
 GeneratorT = TypeVar("GeneratorT", bound=type[Generator])
 
+USER_MODULES: set[str] = set()
+"""What the user has had imported, as they named it."""
+
 _REGISTRY: dict[tuple[str, int], type[Generator]] = {}
 
 
@@ -43,6 +46,7 @@ def import_user_module(name: str) -> object:
     folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
     if str(folder.resolve()) not in sys.path:
         sys.path.append(str(folder.resolve()))
+    USER_MODULES.add(name)
     try:
         return importlib.import_module(module)
     except Exception as error:

@@ -1,6 +1,7 @@
 """`evaluate`: any model, on a dataset or on the suites by scale."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,7 +17,7 @@ from stifel_factory.models.training import ModelLike, load_model
 from stifel_factory.scoring.corpus import CorpusTally, plain_prompt
 from stifel_factory.scoring.energy import EnergyTally
 from stifel_factory.scoring.predictor import Predictor, require_label
-from stifel_factory.scoring.suite import ROWS_AN_ATTACK, numbers_at, suite
+from stifel_factory.scoring.suite import ROWS_AN_ATTACK, numbers_at, require_rows, suite
 from stifel_factory.scoring.tally import Scores, Tally
 from stifel_factory.scoring.triples import TripleTally
 from stifel_factory.shards.digest import content_digest
@@ -25,6 +26,12 @@ from stifel_factory.tasks.triples import LABELS, SIDES
 
 _BATCH_ROWS = 10_000
 _MAX_REMEMBERED_ROWS = 5_000_000
+
+
+class Suites(NamedTuple):
+    ranges: dict[str, RowRange]
+    attacks: Sequence[str]
+    rows: int
 
 
 def evaluate(
@@ -39,32 +46,45 @@ def evaluate(
     scale_of_c: bool = False,
 ) -> Scores:
     """Score a model on the dataset `data`, or on the fixed suite of each `scale`."""
-    if (data is None) == (scale is None):
-        raise UsageError("Give a dataset or --scale, and not both.")
-    if data is not None and (attacks or rows or scale_of_c):
-        raise UsageError("--attacks, --rows and --scale-of-c go with --scale, not with a dataset.")
-    if scale is not None and split:
-        raise UsageError("--split goes with a dataset, not with --scale.")
+    suites = suites_asked_for(data is not None, split, scale, attacks, rows, scale_of_c)
     predictor, label = load_model(model), require_label(label)
     if predictor.task == "triples" and predictor.label not in (None, label):
         log.info("The model learned %s, and is scored against %s.", predictor.label, label)
     if data is not None:
         return _on_dataset(predictor, Dataset(data), split, label)
-    _require_task(predictor, "triples")
-    names = str(scale).split(",") if isinstance(scale, str | int | float) else map(str, scale or ())
-    ranges = {name.strip(): numbers_at(parse_number(name), scale_of_c) for name in names}
-    codes, rows = expand(attacks or "all"), ROWS_AN_ATTACK if rows is None else rows
+    require_task(predictor.task, "triples")
     return {
         "scales": {
-            name: _at_scale(predictor, name, numbers, codes, rows, label)
-            for name, numbers in ranges.items()
+            name: _at_scale(predictor, name, numbers, suites.attacks, suites.rows, label)
+            for name, numbers in suites.ranges.items()
         }
     }
 
 
+def suites_asked_for(
+    has_data: bool,
+    split: str | None,
+    scale: str | int | Iterable[str | int] | None,
+    attacks: str | None,
+    rows: int | None,
+    scale_of_c: bool,
+) -> Suites:
+    """Refuses arguments that do not go together. With a dataset, there are no ranges."""
+    if has_data == (scale is not None):
+        raise UsageError("Give a dataset or --scale, and not both.")
+    if has_data and (attacks or rows or scale_of_c):
+        raise UsageError("--attacks, --rows and --scale-of-c go with --scale, not with a dataset.")
+    if scale is not None and split:
+        raise UsageError("--split goes with a dataset, not with --scale.")
+    names = str(scale).split(",") if isinstance(scale, str | int | float) else map(str, scale or ())
+    ranges = {name.strip(): numbers_at(parse_number(name), scale_of_c) for name in names}
+    rows = require_rows(ROWS_AN_ATTACK if rows is None else rows)
+    return Suites(ranges, expand(attacks or "all"), rows)
+
+
 def _on_dataset(predictor: Predictor, dataset: Dataset, split: str | None, label: str) -> Scores:
     task, rows = dataset.task, dataset.rows
-    _require_task(predictor, task.name)
+    require_task(predictor.task, task.name)
     tally: Tally
     if task.language:
         split = split or next(name for name in SPLITS[::-1] if dataset.first_rows_of(name))
@@ -131,6 +151,6 @@ def _batches(tables: Iterable[pa.Table], progress: Progress) -> Iterator[pa.Tabl
             progress.advance(batch.num_rows)
 
 
-def _require_task(predictor: Predictor, task: str) -> None:
-    if predictor.task not in (None, task):
-        raise UsageError(f"The model is for {predictor.task} data, and this is {task} data.")
+def require_task(models_task: str | None, task: str) -> None:
+    if models_task not in (None, task):
+        raise UsageError(f"The model is for {models_task} data, and this is {task} data.")

@@ -104,6 +104,13 @@ class ModelFolder:
             )
         return content
 
+    def metrics(self) -> list[dict[str, Any]]:
+        """The training's log. A model does not need it, so a lost or damaged one is empty."""
+        try:
+            return list(map(json.loads, (self.path / _METRICS).read_bytes().splitlines()))
+        except (FileNotFoundError, ValueError):
+            return []
+
     def checkpoint(self) -> tuple[Job, Checkpoint] | None:
         if not self._checkpoint.is_file():
             return None

@@ -26,6 +26,10 @@ class Preset(NamedTuple):
     settings: type[Options]
     values: Mapping[str, object] = {}
 
+    @property
+    def uses_torch(self) -> bool:
+        return self.design.startswith("neural.")
+
     def configure(self, values: Mapping[str, object]) -> Options:
         return parse_options(self.settings, {**self.values, **values}, f"{self.kind} {self.name}")
 

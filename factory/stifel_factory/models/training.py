@@ -3,12 +3,15 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.extras import require_lightgbm, require_torch
@@ -17,7 +20,6 @@ from stifel_factory.core.options import Options
 from stifel_factory.core.progress import log
 from stifel_factory.core.randomness import require_seed
 from stifel_factory.core.ranges import parse_range
-from stifel_factory.dataset import Dataset
 from stifel_factory.generators.registry import import_user_module
 from stifel_factory.models.folder import Job, ModelFolder, ModelRecord
 from stifel_factory.models.presets import Preset, find_preset, presets_of
@@ -63,11 +65,11 @@ def train(
     """Train into `out` (default models/KIND). The same call again resumes, or finds it done."""
     presets_of(kind)
     dataset = open_dataset(data, follow=follow, timeout=timeout)
-    chosen = find_preset(kind, preset, dataset.task.name, _has_only_sums(dataset))
-    configured, design = chosen.configure(settings or {}), _design_of(chosen)
+    chosen = choose_preset(kind, preset, dataset.task.name, map(dataset.shard, dataset.sample(3)))
+    configured, design = chosen.configure(settings or {}), design_of(chosen)
     folder = ModelFolder(Path("models", kind) if out is None else out)
     rank, ranks = torchrun_rank()
-    if not _uses_torch(chosen) and (ranks > 1 or device not in (None, "cpu")):
+    if not chosen.uses_torch and (ranks > 1 or device not in (None, "cpu")):
         raise UsageError(f"{kind} trains in one process on the CPU: use no torchrun or --device.")
     job = Job(
         format_version=1,
@@ -118,7 +120,7 @@ def load_model(model: ModelLike) -> Predictor:
     job = record.job
     preset = find_preset(job.kind, job.preset, job.recipe.task)
     settings = preset.configure(job.settings)
-    predictor = _design_of(preset).load(settings, job.recipe.task, folder.weights(record))
+    predictor = design_of(preset).load(settings, job.recipe.task, folder.weights(record))
     predictor.task, predictor.label = job.recipe.task, job.settings.get("label")
     predictor.trained_on = job.recipe, parse_range(record.data_range)
     return predictor
@@ -152,19 +154,17 @@ def _require_same_job(folder: ModelFolder, found: Job, asked: Job) -> None:
         )
 
 
-def _has_only_sums(dataset: Dataset) -> bool:
-    if dataset.task.name != "arithmetic":
-        return False
-    shards = (dataset.shard(ordinal, "train") for ordinal in dataset.sample(3))
-    return all(re.fullmatch(r"\d+\+\d+=", p) for rows in shards for p in rows["prompt"].to_pylist())
+def choose_preset(kind: str, name: str | None, task: str, sample: Iterable[pa.Table]) -> Preset:
+    """Some rows of the data tell a corpus of sums, which has its own tuned preset."""
+    trained = (rows.filter(pc.equal(rows["split"], "train"))["prompt"] for rows in sample)
+    only_sums = task == "arithmetic" and all(
+        re.fullmatch(r"\d+\+\d+=", prompt) for prompts in trained for prompt in prompts.to_pylist()
+    )
+    return find_preset(kind, name, task, only_sums)
 
 
-def _uses_torch(preset: Preset) -> bool:
-    return preset.design.startswith("neural.")
-
-
-def _design_of(preset: Preset) -> Design:
-    if _uses_torch(preset):
+def design_of(preset: Preset) -> Design:
+    if preset.uses_torch:
         require_torch()
     elif preset.kind == "gbdt":
         require_lightgbm()

@@ -32,10 +32,14 @@ def numbers_at(scale: int, of_c: bool = False) -> RowRange:
     return parse_range((scale, 2 * scale))
 
 
-def suite(numbers: RowRange, attacks: Iterable[str], rows: int = ROWS_AN_ATTACK) -> pa.Table:
-    """An attack has the same rows whichever others are chosen, and none where it cannot apply."""
+def require_rows(rows: int) -> int:
     if not 1 <= rows <= _MAX_ROWS_AN_ATTACK:
         raise UsageError(f"--rows must be from 1 to {_MAX_ROWS_AN_ATTACK:,}.")
+    return rows
+
+
+def suite(numbers: RowRange, attacks: Iterable[str], rows: int = ROWS_AN_ATTACK) -> pa.Table:
+    """An attack has the same rows whichever others are chosen, and none where it cannot apply."""
     tables = [_rows_of(NO_ATTACK, numbers, _TRUE_ROWS_FACTOR * rows, positives=1)]
     tables += [
         _rows_of(code, numbers, rows, positives=0, attacks=code)

@@ -21,6 +21,7 @@ class TripleTally(Tally):
         super().__init__()
         self._label = label
         self._distinct: dict[str, set[int]] = defaultdict(set)
+        self._probability = 0.0
 
     def add(self, batch: pa.Table, answers: Answers) -> None:
         # A dataset without labels holds only Stifel triples.
@@ -33,6 +34,7 @@ class TripleTally(Tally):
             gap_right=truth == pl.Series(_GAP_RULE.answer(batch, self._label) >= THRESHOLD),
             row=pl.struct(SIDES).hash(),
         )
+        self._probability += float(answers.sum())
         self.count(None, frame["right"].to_numpy())
         for (truth_value,), rows in frame.group_by("truth"):
             self.count(("model", truth_value), rows["right"].to_numpy())
@@ -53,6 +55,7 @@ class TripleTally(Tally):
             "balanced_accuracy": self._balanced("model"),
             "rule_gap_balanced_accuracy": self._balanced("rule:gap"),
             "true_triple_rate": self.score(NO_ATTACK)["accuracy"],
+            "mean_probability": self._probability / self._rows[None],
             "worst_attack": min(attacks, key=lambda name: groups[name]["accuracy"], default=None),
             "groups": groups,
         }

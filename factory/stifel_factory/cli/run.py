@@ -1,0 +1,30 @@
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from stifel_factory.cli import common
+
+
+@click.command("run")
+@click.argument("pipeline")
+@click.option("--out", metavar="DIR", help="Default: runs/NAME.")
+@click.option("--full", is_flag=True, help="The full size. The default takes about five minutes.")
+@common.device_option
+@common.placement_options
+@common.plugin_option
+@common.json_option
+def command(as_json: bool, **arguments: Any) -> None:
+    """Run a study from its datasets to its report. Finished steps are reused.
+
+    PIPELINE is a TOML file, or one of pythagoras, pendulum, addition, math and boolean.
+    """
+    from stifel_factory.pipelines.job import run
+
+    result = run(**arguments)
+    ran = common.count(len(result.ran), "step")
+    lines = [
+        f"{ran} run, {len(result.reused):,} reused, {result.seconds:.0f} s",
+        str(result.report),
+    ]
+    common.report(as_json, asdict(result), lines)

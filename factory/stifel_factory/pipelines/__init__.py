@@ -1,0 +1,1 @@
+"""Run files: a study from its datasets to its report."""

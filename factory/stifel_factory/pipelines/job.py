@@ -1,0 +1,67 @@
+"""`run`: check a whole run file, carry out what is not yet done, and write the report."""
+
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from stifel_factory.core.errors import UsageError
+from stifel_factory.core.files import LOCK, PathLike, local_path, sole_writer
+from stifel_factory.generators.registry import import_user_module
+from stifel_factory.jobs.runner import Placement
+from stifel_factory.pipelines.plan import Plan
+from stifel_factory.pipelines.report.page import write_report
+from stifel_factory.pipelines.report.views import chosen_views
+from stifel_factory.pipelines.runfile import naming, read_run_file
+from stifel_factory.pipelines.steps import GROUPS, Steps
+
+
+@dataclass(frozen=True)
+class RunResult:
+    report: Path
+    numbers: Path
+    ran: list[str]
+    reused: list[str]
+    seconds: float
+
+
+def run(
+    pipeline: PathLike,
+    out: PathLike | None = None,
+    *,
+    full: bool = False,
+    plugins: Iterable[str] = (),
+    device: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    tls_ca_file: PathLike | None = None,
+    tls_cert: PathLike | None = None,
+    tls_key: PathLike | None = None,
+) -> RunResult:
+    """Run a shipped study by its name, or a TOML file, in `out` (default runs/NAME)."""
+    began = time.perf_counter()
+    placement = Placement(workers, scheduler, tls_ca_file, tls_cert, tls_key)
+    for module in plugins:
+        import_user_module(module)
+    file = read_run_file(pipeline, "full" if full else "quick")
+    with naming(file.path.name):
+        plan = Plan(file)
+        for section in plan.sections:
+            with naming(f"[evaluations.{section.name}]"):
+                chosen_views(section)
+    folder = local_path(Path("runs", file.path.stem) if out is None else out)
+    _refuse_foreign_folder(folder)
+    with sole_writer(folder):
+        steps = Steps(folder, vars(placement), device)
+        page, numbers = write_report(folder.absolute(), plan, steps.carry_out(plan))
+    return RunResult(page, numbers, steps.ran, steps.reused, time.perf_counter() - began)
+
+
+def _refuse_foreign_folder(folder: Path) -> None:
+    if folder.is_file():
+        raise UsageError(f"{folder} is a file, not a folder. Choose another --out.")
+    names = set(os.listdir(folder)) if folder.exists() else set()
+    # A run makes all three folders first. One that was killed before that has nothing else.
+    if not (set(GROUPS) <= names or names <= {LOCK, *GROUPS}):
+        raise UsageError(f"{folder} holds other files and is not a run. Choose another --out.")

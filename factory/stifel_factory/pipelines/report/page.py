@@ -1,0 +1,75 @@
+"""The report's files: one page that needs no other, its figures, and its numbers as JSON."""
+
+import base64
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import jinja2
+
+from stifel_factory import __version__
+from stifel_factory.core.files import replace_atomically
+from stifel_factory.pipelines.outcome import Outcome
+from stifel_factory.pipelines.plan import Plan
+from stifel_factory.pipelines.report.canvas import Picture, styled
+from stifel_factory.pipelines.report.views import Block, chosen_views
+
+_TEMPLATE = Path(__file__).with_name("page.html")
+
+
+def write_report(folder: Path, plan: Plan, outcomes: dict[str, list[Outcome]]) -> tuple[Path, Path]:
+    """Returns the page and the numbers."""
+    blocks: dict[str, list[Block]] = {section.name: [] for section in plan.sections}
+    figures: dict[str, bytes] = {}
+    with styled():
+        for section in plan.sections:
+            for name, view in chosen_views(section).items():
+                made = [b for make in view.makers for b in make(section, outcomes[section.name])]
+                blocks[section.name] += made
+                pictures = (block for block in made if isinstance(block, Picture))
+                figures |= {f"{section.name}.{name}.png": picture.png for picture in pictures}
+
+    page, numbers = folder / "report.html", folder / "report.json"
+    _write_figures(folder / "figures", figures)
+    replace_atomically(numbers, _numbers(plan, outcomes, list(figures)).encode(), folder)
+    replace_atomically(page, _page(plan, blocks).encode(), folder)
+    return page, numbers
+
+
+def _page(plan: Plan, blocks: dict[str, list[Block]]) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return environment.from_string(_TEMPLATE.read_text("utf-8")).render(
+        file=plan.file,
+        sections=plan.sections,
+        blocks=blocks,
+        left_out=[name for name, jobs in plan.models.items() if not jobs],
+        version=__version__,
+    )
+
+
+def _numbers(plan: Plan, outcomes: dict[str, list[Outcome]], figures: list[str]) -> str:
+    evaluations = {
+        section.name: {
+            "arguments": section.evaluation.arguments,
+            "published": section.evaluation.published,
+            "results": list(map(asdict, outcomes[section.name])),
+        }
+        for section in plan.sections
+    }
+    document = {
+        "title": plan.file.title,
+        "size": plan.file.size,
+        "version": __version__,
+        "figures": [f"figures/{name}" for name in figures],
+        "evaluations": evaluations,
+    }
+    return json.dumps(document, indent=1) + "\n"
+
+
+def _write_figures(folder: Path, figures: dict[str, bytes]) -> None:
+    folder.mkdir(exist_ok=True)
+    for name, png in figures.items():
+        replace_atomically(folder / name, png, folder)

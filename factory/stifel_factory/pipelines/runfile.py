@@ -1,0 +1,212 @@
+"""What a run file may say, and how one is found and read."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from stifel_factory.core.errors import FactoryError, UsageError, shorten, unknown
+from stifel_factory.core.files import PathLike, local_path
+from stifel_factory.core.options import Options, parse_options
+from stifel_factory.jobs.importing.text import encoding_of
+
+Size = Literal["quick", "full"]
+
+_SHIPPED = Path(__file__).parent / "studies"  # in a clone, a link to pipelines/
+_MAX_BYTES = 2**20
+_MAX_REPEATS = 100
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+
+def _as_typed(value: Any) -> Any:
+    """As it would be typed after --set, so that both are read alike."""
+    if isinstance(value, list):
+        return ",".join(str(_as_typed(item)) for item in value)
+    return str(value).lower() if isinstance(value, int) else value
+
+
+def _labelled(values: Any) -> Any:
+    return {str(_as_typed(v)): v for v in values} if isinstance(values, list) else values
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
+Text = Annotated[str, BeforeValidator(_as_typed)]
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Values = Annotated[
+    dict[str, Text], BeforeValidator(_labelled), Field(min_length=1, max_length=_MAX_REPEATS)
+]
+
+
+class Step(Options):
+    skip: bool = False
+
+
+class Made(Step):
+    """A dataset or a model: made by the run, or found at `path`."""
+
+    path: str | None = None
+    set: dict[str, Text] = Field(default_factory=dict)
+    vary: dict[str, Values] = Field(default_factory=dict, max_length=1)
+
+    def variants(self) -> dict[str, dict[str, str]]:
+        """The values for --set, by the label of what is varied."""
+        for name, values in self.vary.items():
+            return {label: self.set | {name: value} for label, value in values.items()}
+        return {"": self.set}
+
+    @model_validator(mode="after")
+    def _path_stands_alone(self) -> Self:
+        if self.path is not None and (others := self.model_fields_set - {"path", "skip"}):
+            raise ValueError(f"path names what exists already, so leave out {min(others)}")
+        return self
+
+
+class DatasetStep(Made):
+    generator: str = "stifel"
+    range: str | None = None
+    seed: int = 0
+    virtual: bool = False
+
+
+class ModelStep(Made):
+    kind: str = ""
+    data: str = ""
+    preset: str | None = None
+    seeds: Annotated[list[int], BeforeValidator(_as_list)] = Field(
+        [0], min_length=1, max_length=_MAX_REPEATS
+    )
+
+    @model_validator(mode="after")
+    def _says_what_to_train(self) -> Self:
+        if self.path is None and not (self.kind and self.data):
+            raise ValueError("give a kind and its data, or the path of a trained model")
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("a seed is given twice")
+        return self
+
+
+class Evaluation(Step):
+    models: Names = Field([], min_length=1, validate_default=True)
+    data: str | None = None
+    split: str | None = None
+    scale: Text | None = None
+    attacks: Text | None = None
+    label: str = "is_stifel"
+    rows: int | None = None
+    scale_of_c: bool = False
+    # The rest changes only the report.
+    title: str = ""
+    text: str = ""
+    show: Names | None = None
+    score: str | None = None
+    axis: str = ""
+    published: dict[str, dict[str, float]] = Field(default_factory=dict)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """For `evaluate`."""
+        return self.model_dump(include={"split", "scale", "attacks", "label", "rows", "scale_of_c"})
+
+
+class _Document(Options):
+    title: str = ""
+    text: str = ""
+    datasets: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    models: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    evaluations: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RunFile:
+    path: Path
+    size: Size
+    title: str
+    text: str
+    datasets: dict[str, DatasetStep]
+    models: dict[str, ModelStep]
+    evaluations: dict[str, Evaluation]
+
+
+StepT = TypeVar("StepT", bound=Step)
+
+
+def shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_SHIPPED.glob("*.toml"))}
+
+
+def read_run_file(pipeline: PathLike, size: Size) -> RunFile:
+    path = _find(pipeline)
+    with naming(path.name):
+        document = parse_options(_Document, _load(path), "run file")
+        if not (document.datasets or document.models or document.evaluations):
+            raise UsageError("It has no [datasets.NAME], [models.NAME] or [evaluations.NAME].")
+        return RunFile(
+            path,
+            size,
+            document.title or path.stem,
+            document.text,
+            _steps(DatasetStep, "datasets", document.datasets, size),
+            _steps(ModelStep, "models", document.models, size),
+            _steps(Evaluation, "evaluations", document.evaluations, size),
+        )
+
+
+@contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Say which part of a run an error belongs to."""
+    try:
+        yield
+    except FactoryError as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
+def _find(pipeline: PathLike) -> Path:
+    if (path := local_path(pipeline)).is_file():
+        return path
+    if str(pipeline) in shipped():
+        return shipped()[str(pipeline)]
+    if path.suffix or len(path.parts) > 1:
+        raise UsageError(f"There is no run file {pipeline}.")
+    raise unknown("pipeline", str(pipeline), shipped())
+
+
+def _load(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MAX_BYTES:
+        raise UsageError(f"A run file has at most {_MAX_BYTES:,} bytes.")
+    try:
+        # Floats stay text, so that 1e50 is exact.
+        return tomllib.loads(path.read_text(encoding_of(path)), parse_float=str)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"It is not TOML: {shorten(error, 200)}.") from None
+
+
+def _steps(
+    kind: type[StepT], group: str, tables: dict[str, dict[str, Any]], size: Size
+) -> dict[str, StepT]:
+    steps, noun = {}, group.removesuffix("s")
+    for name, table in tables.items():
+        with naming(f"[{group}.{shorten(name)}]"):
+            if not _NAME.fullmatch(name):
+                raise UsageError("A name has up to 64 letters, digits, - and _.")
+            # Both sizes, so that a slip in one does not wait for the day that it is run.
+            sizes = {s: parse_options(kind, _at(s, table), noun) for s in ("quick", "full")}
+            steps[name] = sizes[size]
+    return steps
+
+
+def _at(size: str, table: dict[str, Any]) -> dict[str, Any]:
+    changes = table.get(size, {})
+    if not isinstance(changes, dict):
+        raise UsageError(f"{size} holds the keys that differ, such as {size}.skip = true.")
+    merged = {key: value for key, value in table.items() if key not in ("quick", "full")} | changes
+    if isinstance(table.get("set"), dict) and isinstance(changes.get("set"), dict):
+        merged["set"] = table["set"] | changes["set"]
+    return merged

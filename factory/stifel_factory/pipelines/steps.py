@@ -1,0 +1,128 @@
+"""Carries out a plan. A step's place is named by a hash of all that it depends on, so a finished
+one is found again, and an edited one starts afresh without harming the old."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from stifel_factory import __version__
+from stifel_factory.core.files import replace_atomically
+from stifel_factory.core.progress import log
+from stifel_factory.dataset import Dataset
+from stifel_factory.jobs.build import build
+from stifel_factory.models.evaluation import evaluate
+from stifel_factory.models.folder import ModelFolder
+from stifel_factory.models.training import load_model, train
+from stifel_factory.pipelines.outcome import Outcome, exhibits, training_facts
+from stifel_factory.pipelines.plan import DataJob, ModelJob, Plan, Section, Training, Trial
+from stifel_factory.pipelines.runfile import naming
+
+GROUPS = ("datasets", "models", "evaluations")
+
+
+class Steps:
+    def __init__(self, out: Path, placement: Mapping[str, Any], device: str | None) -> None:
+        self._out, self._placement, self._device = out, placement, device
+        self._datasets: dict[DataJob, Dataset] = {}
+        self._models: dict[ModelJob, Path | str] = {}
+        self.ran: list[str] = []
+        self.reused: list[str] = []
+
+    def carry_out(self, plan: Plan) -> dict[str, list[Outcome]]:
+        """The outcomes of each section."""
+        for group in GROUPS:
+            (self._out / group).mkdir(exist_ok=True)
+        for data in (job for jobs in plan.datasets.values() for job in jobs):
+            self._datasets[data] = Dataset(data.path or self._build(data))
+        for model in (job for jobs in plan.models.values() for job in jobs):
+            if isinstance(model.source, Training):
+                self._models[model] = self._train(model, model.source)
+        return {
+            section.name: [self._evaluate(section, trial) for trial in section.trials]
+            for section in plan.sections
+        }
+
+    def _build(self, job: DataJob) -> Path:
+        out = self._folder("datasets", job.name, job.identity)
+        with self._step(_title("dataset", job.name, job.label), (out / "manifest.json").exists()):
+            build(out=out, **job.arguments, **self._placement)
+        return out
+
+    def _train(self, job: ModelJob, training: Training) -> Path:
+        preset, seed, data = training.preset, training.seed, self._datasets[training.data]
+        identity = preset.kind, preset.name, training.settings, seed, data.digest
+        out = self._folder("models", job.name, identity)
+        title = _title("model", job.name, job.label, f"seed {seed}")
+        with self._step(title, ModelFolder(out).record() is not None):
+            train(
+                preset.kind,
+                data.folder.path,
+                out,
+                preset=preset.name,
+                seed=seed,
+                settings=training.settings,
+                device=self._device if preset.uses_torch else None,
+            )
+        return out
+
+    def _evaluate(self, section: Section, trial: Trial) -> Outcome:
+        job, arguments = trial.model, section.evaluation.arguments
+        model = self._models[job] if isinstance(job.source, Training) else job.source
+        data = self._datasets[trial.data] if trial.data else None
+        folder = ModelFolder(model) if isinstance(model, Path) else None
+        record = folder.finished_record() if folder else None
+        which = (record.job.as_json(), record.weights_sha256) if record else model
+        key = _hash((__version__, which, data and data.digest, arguments))
+        path = self._out / "evaluations" / f"{key}.json"
+        # A user's function may have changed since, and nothing here could tell.
+        found = _stored(path) if record or str(model).startswith("rule:") else None
+        seed = f"seed {record.job.seed}" if record else ""
+        with self._step(
+            _title("evaluation", section.name, job.name, trial.label, seed), bool(found)
+        ):
+            if not found:
+                began, predictor = time.perf_counter(), load_model(model)
+                scores = evaluate(predictor, data.folder.path if data else None, **arguments)
+                seconds = round(time.perf_counter() - began, 2)
+                found = {
+                    "scores": scores,
+                    "seconds": seconds,
+                    "exhibits": exhibits(predictor, data),
+                }
+                replace_atomically(path, json.dumps(found).encode(), path.parent)
+        preset = job.source.preset if isinstance(job.source, Training) else None
+        facts = training_facts(folder, preset) if folder else None
+        return Outcome(job.name, trial.label, facts, **found)
+
+    def _folder(self, group: str, name: str, identity: object) -> Path:
+        """The name is for people. Steps that are renamed, or the same, find each other by hash."""
+        key, parent = _hash(identity), self._out / group
+        return min(parent.glob(f"*-{key}"), default=parent / f"{name}-{key}")
+
+    @contextmanager
+    def _step(self, title: str, finished: bool) -> Iterator[None]:
+        (self.reused if finished else self.ran).append(title)
+        if not finished:
+            log.info("%s", title)
+        with naming(title):
+            yield
+
+
+def _title(what: str, *parts: str) -> str:
+    return f"{what} {', '.join(filter(None, parts))}"
+
+
+def _hash(identity: object) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _stored(path: Path) -> dict[str, Any] | None:
+    with suppress(FileNotFoundError, ValueError):
+        found = json.loads(path.read_bytes())
+        if isinstance(found, dict) and found.keys() == {"scores", "seconds", "exhibits"}:
+            return found
+    return None
