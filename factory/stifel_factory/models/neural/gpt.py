@@ -46,7 +46,9 @@ class Block(nn.Module):
         if cache is not None:
             cache[:] = key, value
         hidden = hidden + dropout(self.merge(attended.transpose(1, 2).flatten(2)), share)
-        return hidden + dropout(self.feed(self.feed_norm(hidden)), share)
+        # In three dimensions a Linear returns a view, and a ReLU in place on one costs two copies.
+        fed = self.feed(self.feed_norm(hidden).flatten(0, 1))
+        return hidden + dropout(fed, share).view_as(hidden)
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, share: float, causal: bool) -> Tensor:
