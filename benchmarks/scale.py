@@ -47,7 +47,8 @@ def stored(folder):
     print_digest(out)
 
 
-def scheduler(folder, shards=2000):
+def scheduler(folder):
+    shards = 2000
     address_file, quiet = folder / "scheduler.json", {"stderr": subprocess.DEVNULL}
     folder.mkdir(parents=True, exist_ok=True)
     address_file.unlink(missing_ok=True)

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from stifel_factory.jobs.importing.job import import_file
     from stifel_factory.jobs.verify import verify
     from stifel_factory.models.evaluation import evaluate
-    from stifel_factory.models.training import load_model, train
+    from stifel_factory.models.loading import load_model
+    from stifel_factory.models.training import train
     from stifel_factory.pipelines.job import run
     from stifel_factory.shards.signature import keygen
     from stifel_factory.streaming.reader import open_dataset
@@ -51,7 +52,7 @@ _HOMES = {
     "triples": "generators.stifel",
     "verify": "jobs.verify",
     "evaluate": "models.evaluation",
-    "load_model": "models.training",
+    "load_model": "models.loading",
     "train": "models.training",
     "open_dataset": "streaming.reader",
     "import_file": "jobs.importing.job",

@@ -11,6 +11,7 @@ from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.generators.base import Generator
+from stifel_factory.generators.imported import IMPORTED
 from stifel_factory.generators.registry import generator_for
 from stifel_factory.shards import parquet
 from stifel_factory.shards.digest import content_digest
@@ -88,10 +89,14 @@ class ShardReader:
         return self.error(ordinal, "altered", "it does not match its recorded hashes")
 
     def error(self, ordinal: int, kind: str, detail: str) -> ShardError:
+        cure = f"Run `factory verify {self.folder} --repair`"
+        if self.target.recipe.generator in (made.name for made in IMPORTED.values()):
+            cure = "Import its file again"
+        elif kind == "wrong":
+            cure = "Build it into a new folder"
         # Built from a message alone, as a DataLoader does when it passes a worker's error on.
         error = ShardError(
-            f"Shard {shard_name(ordinal)} of {self.folder} is {kind}: {detail}. "
-            f"Run `factory verify {self.folder} --repair`."
+            f"Shard {shard_name(ordinal)} of {self.folder} is {kind}: {detail}. {cure}."
         )
         error.ordinal, error.kind, error.detail = ordinal, kind, detail
         return error

@@ -9,7 +9,7 @@ from stifel_factory import UsageError, build
 from stifel_factory.core.randomness import permuted_pairs
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.generators.registry import find_generator
-from stifel_factory.jobs.summary import summarise
+from stifel_factory.jobs.inspection import summarise
 from stifel_factory.tasks import arithmetic, boolean
 
 

@@ -220,3 +220,11 @@ def test_export_writes_through_a_link_and_never_into_a_dataset(dataset, built, t
     for place in ("manifest.json", "data/rows.txt"):
         with pytest.raises(UsageError, match="own place"):
             export(built("stifel", "1:+1"), dataset / place, format="txt")
+
+
+def test_a_reader_of_a_damaged_import_is_not_sent_to_repair(tmp_path):
+    (tmp_path / "sums.txt").write_text("1+1=2\n")
+    data = import_file(tmp_path / "sums.txt", tmp_path / "data").path
+    (data / "data/00000000.parquet").write_bytes(b"")
+    with pytest.raises(DataError, match="Import its file again"):
+        export(data, tmp_path / "out.txt")

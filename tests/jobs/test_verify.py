@@ -104,14 +104,19 @@ def test_a_forgery_needs_deep_and_is_never_blessed(row, dataset):
         build("stifel", "1:+250k", dataset)
 
 
+def test_a_damaged_journal_is_a_problem_and_no_exception(dataset):
+    (dataset / ".build").mkdir()
+    (dataset / ".build/target.json").write_text("{")
+    assert problems(verify(dataset)) == [("incomplete", None)]
+
+
 def test_deep_knows_a_right_row_that_is_not_the_recipes(tmp_path):
     folder = build("hnd", "1:+1000", tmp_path / "hnd").path
-    true_row = {"a": "1557", "b": "1212124", "c": "1212125", "attack": "none"}
     kept = parquet.decode(shard(folder, 0).read_bytes())["attack"].to_pylist()
     row = kept.index("PA01")
     n = row + 1
-    true_row |= {"a": str(2 * n + 1), "b": str(2 * n * (n + 1)), "c": str(2 * n * (n + 1) + 1)}
-    forge(folder, 0, row, **true_row, is_stifel=True, is_pythagorean=True)
+    true_row = {"a": str(2 * n + 1), "b": str(2 * n * (n + 1)), "c": str(2 * n * (n + 1) + 1)}
+    forge(folder, 0, row, **true_row, attack="none", is_stifel=True, is_pythagorean=True)
     [problem] = verify(folder, deep=True).problems
     assert "recipe's rows" in problem.detail
 

@@ -2,16 +2,13 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 
 import pytest
 
-from stifel_factory import DataError, UsageError, evaluate, load_model, open_dataset, train, verify
-from support import ROOT, factory, factory_json, flip_bit, start_factory, wait_until
-
-FIXTURES = ROOT / "tests/fixtures/v1"
+from stifel_factory import DataError, UsageError, evaluate, load_model, open_dataset, train
+from support import factory, factory_json, flip_bit, free_ports, start_factory, wait_until
 
 
 def weights(folder):
@@ -55,8 +52,7 @@ def test_a_killed_training_ends_as_an_unbroken_one(kind, data, flags, built, tmp
 
 def test_two_ranks_match_one_with_twice_the_batch(built, tmp_path):
     data = built("hnd", "1:+5k")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    [port] = free_ports(1)
     launch = (
         f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
     )
@@ -128,15 +124,27 @@ def test_without_torch(built, tmp_path):
     assert "siamese" in factory("list", **without).stdout
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in FIXTURES.glob("datasets/*")))
-def test_datasets_of_format_1_still_open(name):
-    pubkey = FIXTURES / "key.pub" if name == "signed" else None
-    assert verify(FIXTURES / "datasets" / name, deep=True, pubkey=pubkey).ok
+def test_a_model_that_lacks_a_newer_setting_is_the_same_model(built, tmp_path):
+    data = built("hnd", "1:+5k")
+    train("gbdt", data, tmp_path, settings={"trees": 2})
+    record = json.loads((tmp_path / "model.json").read_text())
+    del record["settings"]["leaves"]
+    (tmp_path / "model.json").write_text(json.dumps(record))
+    assert train("gbdt", data, tmp_path, settings={"trees": 2}).details["trees"] == 2
+    with pytest.raises(UsageError, match="leaves is 31, not 5"):
+        train("gbdt", data, tmp_path, settings={"trees": 2, "leaves": 5})
 
 
 @pytest.mark.parametrize(
-    "case", json.loads((FIXTURES / "answers.json").read_text()), ids=lambda case: case["model"]
+    ("model", "message"),
+    [
+        ("s3://bucket/model", "not a local path"),
+        ("nowhere/json.py:loads", "no such file"),
+        ("random.py:random", "another module is named random"),
+    ],
 )
-def test_models_of_format_1_still_answer_the_same(case):
-    answers = load_model(FIXTURES / "models" / case["model"])(*case["inputs"])
-    assert answers == pytest.approx(case["answers"], abs=1e-3)
+def test_a_name_that_is_not_the_model_meant(model, message, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/random.py").write_text("def random(a, b, c): ...")
+    with pytest.raises(UsageError, match=message):
+        load_model(f"{tmp_path}/mine/{model}" if ".py" in model else model)

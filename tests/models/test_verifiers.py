@@ -13,7 +13,9 @@ def test_the_siamese_model_has_its_published_size_and_limit(built, tmp_path):
     result = train("transformer", data, tmp_path, preset="siamese", settings={"steps": 2})
     assert result.details["parameters"] == 175_425
     model = load_model(tmp_path)
-    assert model([10], [4], [5]) != model([100], [4], [5])  # a zero is not padding
+    before = model([10], [4], [5])
+    model.network.tokens.weight.data[0].neg_()
+    assert model([10], [4], [5]) != before  # a zero is not masked as padding
     assert model([3, 10**99], [4, 4], [5, 5])[0] == pytest.approx(model([3], [4], [5])[0], abs=1e-5)
     with pytest.raises(UsageError, match=r"129 digits.*at most 128"):
         model([3], [4], [10**128])

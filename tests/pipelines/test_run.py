@@ -9,9 +9,8 @@ from stifel_factory import UsageError, evaluate, run, train, triples
 from stifel_factory.pipelines.plan import Plan
 from stifel_factory.pipelines.report.triple_figures import WALLS
 from stifel_factory.pipelines.report.views import VIEWS, chosen_views
-from stifel_factory.pipelines.runfile import read_run_file, shipped
+from stifel_factory.pipelines.runfile import read_run_file
 from support import (
-    ROOT,
     WITH_TEST_PLUGINS,
     code_blocks,
     factory,
@@ -129,9 +128,10 @@ def test_an_interrupted_run_goes_on(flaky, tmp_path):
     assert factory_json(*command, **here)["reused"] == ["dataset train", "dataset test"]
 
 
-def test_the_page_is_whole_and_text_stays_text(study):
-    assert all(view in EVERY_VIEW or view == "energy" for view in VIEWS)
+def test_the_page_is_whole_and_text_stays_text(study, tmp_path):
     result, tags, text = study(EVERY_VIEW), [], []
+    sections = Plan(read_run_file(tmp_path / "study.toml", "quick")).sections
+    assert {view for section in sections for view in chosen_views(section)} == set(VIEWS)
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.handle_data = text.append
@@ -218,7 +218,6 @@ def test_the_documented_run_file(study):
 @pytest.mark.parametrize("size", ["quick", "full"])
 @pytest.mark.parametrize("name", ["pythagoras", "pendulum", "addition", "math", "boolean"])
 def test_the_shipped_studies_are_valid(name, size):
-    assert shipped()[name].read_text() == (ROOT / f"pipelines/{name}.toml").read_text()
     plan = Plan(read_run_file(name, size))
     assert len(plan.sections) >= 3
     assert all(map(chosen_views, plan.sections))

@@ -21,7 +21,7 @@ def test_wrong_and_unreadable_answers(built):
     assert scores["mean_absolute_error"] == pytest.approx(error / (4000 - products))
     assert scores["seen"]["rows"] == sum(row["prompt"] in trained for row in rows)
     assert scores["seen"]["rows"] + scores["unseen"]["rows"] == 4000
-    assert all(failure["answer"] != failure["exact"] for failure in scores["failures"])
+    assert [failure["answer"] != failure["exact"] for failure in scores["failures"]] == [True] * 10
 
 
 def test_the_seven_boolean_subsets(built):
@@ -50,6 +50,13 @@ def test_a_test_split_in_a_later_shard_is_the_default(tmp_path):
     data = import_file(tmp_path / "sorted.csv", tmp_path / "data").path
     scores = evaluate(lambda prompts: ["2"] * len(prompts), data)
     assert (scores["split"], scores["rows"], scores["accuracy"]) == ("test", 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("answer", "right"), [(19, True), ("019", True), ("10+9=19", True), ("18", False), ("x", False)]
+)
+def test_predict_reads_an_answer_as_eval_does(answer, right):
+    assert predict(lambda prompts: [answer], ["12+7="])["right"] is right
 
 
 def test_predict_with_a_users_function():

@@ -72,7 +72,7 @@ def placement_options(command: Command) -> Command:
     scheduler = click.option(
         "--scheduler",
         metavar="ADDRESS",
-        help="Use a running Dask scheduler. Its workers must see the folder at the same path.",
+        help="A running Dask scheduler. Its workers must see the dataset, at this path or on S3.",
     )
     return workers(scheduler(tls_options(command)))
 

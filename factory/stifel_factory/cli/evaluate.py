@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from stifel_factory.cli import common
+from stifel_factory.core.spelling import failure_line, percent
 
 Scores = dict[str, Any]
 
@@ -12,7 +13,9 @@ Scores = dict[str, Any]
 @click.argument("model")
 @click.argument("data", metavar="[DIR]", required=False)
 @click.option(
-    "--split", metavar="NAME", help="For a corpus. Default: test if it has one, else validation."
+    "--split",
+    metavar="NAME",
+    help="For a corpus. Default: the first of test, validation and train.",
 )
 @click.option("--scale", metavar="LIST", help="In place of DIR, fixed suites such as 1e3,1e9,1e50.")
 @click.option("--attacks", metavar="SUITE", help="With --scale: codes or suites. Default: all.")
@@ -31,7 +34,7 @@ def command(as_json: bool, brief: bool, **arguments: Any) -> None:
     from stifel_factory.models.evaluation import evaluate
 
     result = evaluate(**arguments)
-    failures = ["{prompt} {answer!r}, not {exact}".format(**f) for f in result.get("failures", ())]
+    failures = list(map(failure_line, result.get("failures", ())))
     if "bias" in result:
         rows = _energy_rows(result)
     elif "failures" in result:
@@ -45,10 +48,7 @@ def command(as_json: bool, brief: bool, **arguments: Any) -> None:
 
 
 def _percent(share: float | None) -> str:
-    if share is None:
-        return "n/a"
-    # Never round a miss up to a perfect score.
-    return f"{min(share, 0.9999) if share < 1 else share:.2%}"
+    return "n/a" if share is None else f"{percent(share)}%"
 
 
 def _triple_rows(columns: dict[str, Scores], brief: bool) -> list[list[str]]:

@@ -16,7 +16,7 @@ def command(path: str, every_shard: bool, as_json: bool) -> None:
     """Show a dataset's recipe, range, size, digest, class counts and first rows."""
     from stifel_factory.core.progress import format_bytes
     from stifel_factory.core.recipe import Recipe
-    from stifel_factory.jobs.summary import summarise
+    from stifel_factory.jobs.inspection import summarise
 
     facts = summarise(path, every_shard)
     size = format_bytes(facts["bytes"]) if facts["storage"] == "stored" else "virtual"

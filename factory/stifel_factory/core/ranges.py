@@ -50,6 +50,11 @@ class RowRange:
 RangeLike = str | range | tuple[int, int] | RowRange
 
 
+def require_readable_length(digits: int) -> None:
+    if digits > MAX_NUMBER_DIGITS:
+        raise ValueError(f"a number has more than {MAX_NUMBER_DIGITS:,} digits")
+
+
 def parse_number(text: str) -> int:
     """A whole number written as 1000, 1_000, 1e3, 2.5e9, 10^50, 100k, 5M or 10B."""
     value = parse_decimal(text)

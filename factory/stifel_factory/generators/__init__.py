@@ -1,1 +1,1 @@
-"""Generators turn a recipe and a range into an Arrow table. They do no I/O."""
+"""Generators turn a recipe and a range into an Arrow table."""

@@ -11,14 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import field_validator
 
+from stifel_factory.core.limbs import Floats
 from stifel_factory.core.randomness import fractions, scramble, words
 from stifel_factory.core.ranges import parse_decimal
 from stifel_factory.generators.base import Generator
 from stifel_factory.generators.registry import register
 from stifel_factory.tasks import pendulum
 from stifel_factory.tasks.base import Row
-
-Floats = NDArray[np.float64]
 
 _G = pendulum.GRAVITY_HUNDREDTHS / 100
 _SCALE = 10**pendulum.DECIMALS

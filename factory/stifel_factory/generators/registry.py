@@ -43,14 +43,21 @@ def register(kind: GeneratorT) -> GeneratorT:
 def import_user_module(name: str) -> object:
     """Import a module that the user named, from the environment or the current folder."""
     path = Path(name)
+    if path.suffix == ".py" and not path.is_file():
+        raise UsageError(f"Cannot import {name}: there is no such file.")
     folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
     if str(folder.resolve()) not in sys.path:
         sys.path.append(str(folder.resolve()))
     USER_MODULES.add(name)
     try:
-        return importlib.import_module(module)
+        imported = importlib.import_module(module)
     except Exception as error:
         raise UsageError(f"Cannot import {name}: {type(error).__name__}: {error}") from error
+    if path.suffix == ".py" and Path(getattr(imported, "__file__", "")).resolve() != path.resolve():
+        raise UsageError(
+            f"Cannot import {name}: another module is named {module}. Rename the file."
+        )
+    return imported
 
 
 def generators() -> dict[str, type[Generator]]:

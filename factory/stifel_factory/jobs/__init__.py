@@ -1,1 +1,1 @@
-"""Build, verify, import and export: plain functions per shard, run in process or on Dask."""
+"""Build, verify, inspect, import and export: functions per shard, in process or on Dask."""

@@ -11,7 +11,7 @@ from stifel_factory.dataset import ShardReader, incomplete_reason, require_datas
 from stifel_factory.jobs.check import Level, Problem, ShardChecker
 from stifel_factory.jobs.repair import repair_shards
 from stifel_factory.jobs.runner import Failure, Placement, run
-from stifel_factory.shards.folder import DamagedManifestError, Folder
+from stifel_factory.shards.folder import DamagedManifestError, DamagedTargetError, Folder
 from stifel_factory.shards.manifest import Manifest, shard_name
 from stifel_factory.shards.signature import load_public_key, signature_fault
 
@@ -70,11 +70,13 @@ def verify(
 
 
 def _read_manifest(folder: Folder) -> Manifest | Problem:
-    reason = incomplete_reason(folder)
     try:
+        reason = incomplete_reason(folder)
         manifest = None if reason else folder.manifest()
     except DamagedManifestError as error:
         return Problem("manifest", None, str(error))
+    except DamagedTargetError as error:
+        return Problem("incomplete", None, str(error))
     return manifest or Problem("incomplete", None, f"{folder} is incomplete: {reason}.")
 
 

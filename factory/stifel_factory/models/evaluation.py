@@ -13,7 +13,7 @@ from stifel_factory.core.ranges import RowRange, parse_number
 from stifel_factory.dataset import Dataset
 from stifel_factory.generators.attacks.catalogue import expand
 from stifel_factory.generators.registry import generator_for
-from stifel_factory.models.training import ModelLike, load_model
+from stifel_factory.models.loading import ModelLike, load_model
 from stifel_factory.scoring.corpus import CorpusTally, plain_prompt
 from stifel_factory.scoring.energy import EnergyTally
 from stifel_factory.scoring.predictor import Predictor, require_label
@@ -21,6 +21,7 @@ from stifel_factory.scoring.suite import ROWS_AN_ATTACK, numbers_at, require_row
 from stifel_factory.scoring.tally import Scores, Tally
 from stifel_factory.scoring.triples import TripleTally
 from stifel_factory.shards.digest import content_digest
+from stifel_factory.tasks import TASKS
 from stifel_factory.tasks.corpus import SPLITS
 from stifel_factory.tasks.triples import LABELS, SIDES
 
@@ -90,10 +91,8 @@ def _on_dataset(predictor: Predictor, dataset: Dataset, split: str | None, label
         split = split or next(name for name in SPLITS[::-1] if dataset.first_rows_of(name))
         rows = rows * len(dataset.shard(0, split)) // len(dataset.shard(0)) or rows  # for progress
         tally = CorpusTally(task.language, _training_prompts(predictor, dataset))
-    elif task.name in ("triples", "pendulum"):
-        tally = TripleTally(label) if task.name == "triples" else EnergyTally()
     else:
-        raise UsageError(f"There are no scores for {task.name} data.")
+        tally = TripleTally(label) if task.name == "triples" else EnergyTally()
     with Progress("eval", rows) as progress:
         scores = tally.run(predictor, _batches(dataset.tables(split), progress), task.inputs, label)
     return scores | {"split": split, "digest": dataset.digest}
@@ -152,5 +151,7 @@ def _batches(tables: Iterable[pa.Table], progress: Progress) -> Iterator[pa.Tabl
 
 
 def require_task(models_task: str | None, task: str) -> None:
+    if not (TASKS[task].language or task in ("triples", "pendulum")):
+        raise UsageError(f"There are no scores for {task} data.")
     if models_task not in (None, task):
         raise UsageError(f"The model is for {models_task} data, and this is {task} data.")

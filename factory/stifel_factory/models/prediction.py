@@ -1,11 +1,11 @@
-"""`predict`: one typed input, or free samples."""
+"""`predict`: one typed input, beside the exact answer."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.models.training import ModelLike, load_model
+from stifel_factory.models.loading import ModelLike, load_model
 from stifel_factory.scoring.predictor import THRESHOLD
 from stifel_factory.scoring.rules import Rule
 from stifel_factory.tasks import pendulum
@@ -20,12 +20,12 @@ def predict(model: ModelLike, words: Sequence[str]) -> dict[str, Any]:
     task = predictor.task_for([[word] for word in typed.split()] if only_numbers else [[typed]])
     if task.language:
         [answer], prompt = predictor([typed]), task.read_input(typed)
-        exact_value = task.language.spell(task.language.solve(prompt))
+        exact_value = task.language.solve(prompt)
         return {
             "prompt": prompt,
             "answer": answer,
-            "exact": exact_value,
-            "right": answer == exact_value,
+            "exact": task.language.spell(exact_value),
+            "right": task.language.value_or_none(str(answer)) == exact_value,
         }
     words = words if len(words) == len(task.inputs) else typed.replace(",", " ").split()
     if len(words) != len(task.inputs):

@@ -1,5 +1,6 @@
 """What a training loop is given, and what it hands back."""
 
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -76,6 +77,11 @@ class Run:
             if len(found) == 2:
                 return
         raise one_class_error(str(dataset.folder), label, found.pop())
+
+
+def torchrun_rank() -> tuple[int, int]:
+    """This process's rank, and the number of ranks."""
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
 
 def one_class_error(where: str, label: str, value: bool) -> UsageError:

@@ -36,7 +36,7 @@ class NetworkSettings(Options):
     learning_rate: float = Field(3e-3, gt=0)
     """The highest that the schedule reaches."""
     schedule: Literal["linear", "constant", "plateau"] = "linear"
-    """linear warms up and falls to 0; plateau halves when validation stalls five times."""
+    """linear warms up and falls to 0; plateau halves when validation stalls six times."""
     weight_decay: float = Field(0.01, ge=0)
     """AdamW's, on matrices."""
     width: int = Field(64, ge=1, le=8192)
@@ -45,6 +45,12 @@ class NetworkSettings(Options):
     """The depth."""
     clip: float = Field(1.0, ge=0)
     """The largest norm of a gradient; 0 for no limit."""
+
+    @model_validator(mode="after")
+    def _can_see_a_plateau(self) -> Self:
+        if self.schedule == "plateau" and not isinstance(self, LoopSettings):
+            raise ValueError("schedule=plateau needs a validation split, which only a corpus has")
+        return self
 
 
 class TransformerSettings(NetworkSettings):

@@ -1,42 +1,25 @@
-"""`train` and `load_model`: from a kind and a dataset to a model's folder, and back."""
+"""`train`: from a kind and a dataset to a model's folder."""
 
 import hashlib
-import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.extras import require_lightgbm, require_torch
 from stifel_factory.core.files import PathLike, sole_writer
-from stifel_factory.core.options import Options
 from stifel_factory.core.progress import log
 from stifel_factory.core.randomness import require_seed
-from stifel_factory.core.ranges import parse_range
-from stifel_factory.generators.registry import import_user_module
+from stifel_factory.models.design import design_of
 from stifel_factory.models.folder import Job, ModelFolder, ModelRecord
 from stifel_factory.models.presets import Preset, find_preset, presets_of
-from stifel_factory.models.run import Run, Trained
-from stifel_factory.scoring.predictor import FunctionPredictor, Predictor
-from stifel_factory.scoring.rules import Rule
+from stifel_factory.models.run import Run, Trained, torchrun_rank
 from stifel_factory.streaming.reader import FOLLOW_TIMEOUT, open_dataset
-
-ModelLike = PathLike | Predictor | Callable[..., Any]
-
-
-class Design(Protocol):
-    """What the class that a preset names provides."""
-
-    def fit(self, settings: Options, run: Run) -> Trained: ...
-
-    def load(self, settings: Options, task: str, weights: bytes) -> Predictor: ...
 
 
 @dataclass(frozen=True)
@@ -102,35 +85,6 @@ def train(
     return TrainResult(folder.path.absolute(), rows_seen, seconds, record.data_digest, details)
 
 
-def load_model(model: ModelLike) -> Predictor:
-    """A model's folder, a rule such as "rule:gap", "module:function", or a function."""
-    if isinstance(model, Predictor):
-        return model
-    if callable(model):
-        return FunctionPredictor(model)
-    if isinstance(model, str) and ":" in model and not os.path.exists(model):
-        module, _, name = model.rpartition(":")
-        if module == "rule":
-            return Rule(model)
-        if not callable(function := getattr(import_user_module(module), name, None)):
-            raise UsageError(f"{module} has no function {name}.")
-        return load_model(function)
-    folder = ModelFolder(model)
-    record = folder.finished_record()
-    job = record.job
-    preset = find_preset(job.kind, job.preset, job.recipe.task)
-    settings = preset.configure(job.settings)
-    predictor = design_of(preset).load(settings, job.recipe.task, folder.weights(record))
-    predictor.task, predictor.label = job.recipe.task, job.settings.get("label")
-    predictor.trained_on = job.recipe, parse_range(record.data_range)
-    return predictor
-
-
-def torchrun_rank() -> tuple[int, int]:
-    """This process's rank, and the number of ranks."""
-    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-
-
 def _finish(run: Run, trained: Trained) -> ModelRecord:
     rows, digest = run.dataset.identity
     record = ModelRecord(
@@ -147,6 +101,10 @@ def _finish(run: Run, trained: Trained) -> ModelRecord:
 
 
 def _require_same_job(folder: ModelFolder, found: Job, asked: Job) -> None:
+    if (found.kind, found.preset, found.recipe) == (asked.kind, asked.preset, asked.recipe):
+        # A model from an earlier release lacks the settings that were added since.
+        added = find_preset(found.kind, found.preset, found.recipe.task).configure(found.settings)
+        found = found.model_copy(update={"settings": added.model_dump(mode="json")})
     if found != asked:
         raise UsageError(
             f"{folder} holds another model: its {found.difference(asked)}. "
@@ -161,13 +119,3 @@ def choose_preset(kind: str, name: str | None, task: str, sample: Iterable[pa.Ta
         re.fullmatch(r"\d+\+\d+=", prompt) for prompts in trained for prompt in prompts.to_pylist()
     )
     return find_preset(kind, name, task, only_sums)
-
-
-def design_of(preset: Preset) -> Design:
-    if preset.uses_torch:
-        require_torch()
-    elif preset.kind == "gbdt":
-        require_lightgbm()
-    module, _, name = preset.design.partition(":")
-    design: Design = getattr(import_module(f"{__package__}.{module}"), name)
-    return design

@@ -13,10 +13,12 @@ from stifel_factory.core.ranges import RowRange
 from stifel_factory.dataset import Dataset
 from stifel_factory.generators.registry import USER_MODULES
 from stifel_factory.jobs.build import resolve
+from stifel_factory.models.design import design_of
 from stifel_factory.models.evaluation import require_task, suites_asked_for
+from stifel_factory.models.loading import load_model
 from stifel_factory.models.presets import Preset
 from stifel_factory.models.run import one_class_error
-from stifel_factory.models.training import choose_preset, design_of, load_model
+from stifel_factory.models.training import choose_preset
 from stifel_factory.pipelines.runfile import DatasetStep, Evaluation, ModelStep, RunFile, naming
 from stifel_factory.scoring.predictor import require_label
 from stifel_factory.tasks.corpus import require_split
@@ -181,7 +183,7 @@ def _require_learnable(data: DataJob, settings: dict[str, Any]) -> None:
         _require_rows_in(data, "train")
         if settings.get("keep") == "best" or settings.get("schedule") == "plateau":
             _require_rows_in(data, "validation")
-    elif data.task == "triples" and not data.values_of(label := settings.get("label", "is_stifel")):
+    elif data.task == "triples" and (label := settings.get("label")) and not data.values_of(label):
         raise one_class_error(f"The dataset {data.name}", label, True)
 
 

@@ -49,7 +49,7 @@ class Step(Options):
     skip: bool = False
 
 
-class Made(Step):
+class ProducingStep(Step):
     """A dataset or a model: made by the run, or found at `path`."""
 
     path: str | None = None
@@ -69,14 +69,14 @@ class Made(Step):
         return self
 
 
-class DatasetStep(Made):
+class DatasetStep(ProducingStep):
     generator: str = "stifel"
     range: str | None = None
     seed: int = 0
     virtual: bool = False
 
 
-class ModelStep(Made):
+class ModelStep(ProducingStep):
     kind: str = ""
     data: str = ""
     preset: str | None = None

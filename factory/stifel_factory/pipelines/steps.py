@@ -16,7 +16,8 @@ from stifel_factory.dataset import Dataset
 from stifel_factory.jobs.build import build
 from stifel_factory.models.evaluation import evaluate
 from stifel_factory.models.folder import ModelFolder
-from stifel_factory.models.training import load_model, train
+from stifel_factory.models.loading import load_model
+from stifel_factory.models.training import train
 from stifel_factory.pipelines.outcome import Outcome, exhibits, training_facts
 from stifel_factory.pipelines.plan import DataJob, ModelJob, Plan, Section, Training, Trial
 from stifel_factory.pipelines.runfile import naming

@@ -10,6 +10,7 @@ import pyarrow as pa
 from stifel_factory.scoring.predictor import Answers
 from stifel_factory.scoring.tally import Scores, Tally
 from stifel_factory.tasks import boolean
+from stifel_factory.tasks.corpus import LEADING_ZEROS
 from stifel_factory.tasks.expressions import Language
 
 _FAILURES_SHOWN = 10
@@ -28,8 +29,7 @@ BOOLEAN_SUBSETS: dict[str, Callable[[set[str]], bool]] = {
 
 
 def plain_prompt(prompt: str) -> str:
-    """007+1= and 7+1= are one expression."""
-    return re.sub(r"\b0+(?=\d)", "", prompt)
+    return re.sub(LEADING_ZEROS, r"\1", prompt)
 
 
 class CorpusTally(Tally):
@@ -38,7 +38,7 @@ class CorpusTally(Tally):
         super().__init__()
         self._language, self._trained = language, trained
         self._solve = lru_cache(2**16)(language.solve)
-        self._read = lru_cache(2**16)(self._read_answer)
+        self._read = lru_cache(2**16)(language.value_or_none)
         self._groups: set[str] = set()
         self._failures: list[dict[str, str]] = []
         self._error = self._unreadable = 0
@@ -83,9 +83,3 @@ class CorpusTally(Tally):
             "unseen": self.score("unseen"),
             "failures": self._failures,
         }
-
-    def _read_answer(self, answer: str) -> int | None:
-        try:
-            return self._language.final_value(answer)
-        except ValueError:
-            return None

@@ -1,1 +1,1 @@
-"""A dataset on the disk: shard files, digests, the manifest and the build journal."""
+"""A dataset on a disk or on S3: shard files, digests, the manifest and the build journal."""

@@ -37,6 +37,10 @@ class DamagedManifestError(DataError):
     pass
 
 
+class DamagedTargetError(DataError):
+    pass
+
+
 class Folder:
     def __init__(self, path: PathLike) -> None:
         self.store = open_store(path)
@@ -108,7 +112,7 @@ class Folder:
         except FileNotFoundError:
             return None
         except ValidationError:
-            raise DataError(
+            raise DamagedTargetError(
                 f"{self}/.build/target.json is damaged. Delete .build and build again; "
                 "finished shards are kept."
             ) from None

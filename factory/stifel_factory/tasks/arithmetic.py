@@ -5,7 +5,7 @@ import re
 from itertools import pairwise
 
 from stifel_factory.core.errors import shorten
-from stifel_factory.core.ranges import MAX_NUMBER_DIGITS
+from stifel_factory.core.ranges import require_readable_length
 from stifel_factory.tasks.corpus import corpus_task
 from stifel_factory.tasks.expressions import Expression, Language, Node, Operator
 
@@ -24,8 +24,7 @@ def _split(text: str) -> list[str]:
 
 
 def _read_number(text: str) -> int:
-    if len(text) > MAX_NUMBER_DIGITS:
-        raise ValueError(f"a number has more than {MAX_NUMBER_DIGITS:,} digits")
+    require_readable_length(len(text))
     if re.fullmatch(r"-?[0-9.]+[eE][+-]?[0-9]+", text):
         raise ValueError(f"{shorten(text)} is in scientific notation, which has dropped digits")
     if not re.fullmatch(r"-?[0-9]+", text):

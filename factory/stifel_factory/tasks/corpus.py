@@ -8,6 +8,8 @@ from stifel_factory.tasks.expressions import Language, group_of
 COLUMNS = ("prompt", "answer", "group", "split")
 SPLITS = ("train", "validation", "test")
 DISJOINT_SHARES = (80, 10, 10)
+# Replaced by its group, so that 007+1 and 7+1 are one expression. Polars has no look-ahead.
+LEADING_ZEROS = r"\b0+(\d)"
 
 Shares = tuple[int, int, int]
 

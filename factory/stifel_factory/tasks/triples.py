@@ -3,7 +3,7 @@
 import re
 
 from stifel_factory.core.errors import shorten
-from stifel_factory.core.ranges import MAX_NUMBER_DIGITS
+from stifel_factory.core.ranges import require_readable_length
 from stifel_factory.tasks.base import Row, Task
 
 Triple = tuple[int, int, int]
@@ -37,8 +37,7 @@ def _check(row: Row) -> bool:
 
 
 def _read_side(text: str) -> str:
-    if len(text) > MAX_NUMBER_DIGITS:
-        raise ValueError(f"a number has more than {MAX_NUMBER_DIGITS:,} digits")
+    require_readable_length(len(text))
     if not (match := re.fullmatch(r"\+?0*([1-9][0-9]*)", text.strip())):
         raise ValueError(f"{shorten(text)!r} is not a positive whole number written in digits")
     return match[1]

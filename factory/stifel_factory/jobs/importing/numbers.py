@@ -3,7 +3,7 @@
 import re
 
 from stifel_factory.core.errors import shorten
-from stifel_factory.core.ranges import MAX_NUMBER_DIGITS
+from stifel_factory.core.ranges import require_readable_length
 
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?P<mark>[,.'’_\s])(?:[0-9]{2,3}(?P=mark))*[0-9]{3}")
 _SCIENTIFIC = re.compile(r"[0-9]+(?:[.,][0-9]*)?[eE][+-]?[0-9]+")
@@ -20,12 +20,10 @@ def unquote(cell: str) -> str:
 def read_whole_number(cell: object) -> int:
     """Raises ValueError with the cause."""
     text = unquote(str(cell)).removeprefix("+")
-    if len(text) > 2 * MAX_NUMBER_DIGITS:
-        raise ValueError(f"a number has more than {MAX_NUMBER_DIGITS:,} digits")
+    require_readable_length(len(text) // 2)  # half may be separators
     if not (text.isascii() and text.isdigit()):
         text = _ungroup("" if cell is None else text)
-    if len(text) > MAX_NUMBER_DIGITS:
-        raise ValueError(f"a number has more than {MAX_NUMBER_DIGITS:,} digits")
+    require_readable_length(len(text))
     if (number := int(text)) < 1:
         raise ValueError(f"{shorten(text)} is below 1, and a side must be positive")
     return number

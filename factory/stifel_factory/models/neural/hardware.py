@@ -8,11 +8,12 @@ import torch
 from torch import distributed
 
 from stifel_factory.core.errors import UsageError, unknown
+from stifel_factory.models.run import torchrun_rank
 
 
 def pick_device(name: str | None) -> torch.device:
     """By default the first of CUDA, MPS and the CPU that is there."""
-    ranks_share_it = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    ranks_share_it = torchrun_rank()[1] > 1
     present = {
         "cuda": torch.cuda.is_available(),
         "mps": torch.backends.mps.is_available() and not ranks_share_it,

@@ -7,7 +7,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from stifel_factory.core.errors import DataError, UsageError
+from stifel_factory.core.errors import DataError
 from stifel_factory.core.progress import Progress
 from stifel_factory.core.randomness import key
 from stifel_factory.models.neural.hardware import mean_over_ranks, seed_step
@@ -43,8 +43,6 @@ class Loop:
         self._network, self._settings, self._run = network, settings, run
         self._device = next(network.parameters()).device
         self._more = settings if isinstance(settings, LoopSettings) else LoopSettings()
-        if settings.schedule == "plateau" and not isinstance(settings, LoopSettings):
-            raise UsageError("schedule=plateau needs a validation split, which only a corpus has.")
         for_muon = network.hidden_matrices() if self._more.optimiser == "muon" else []
         self._optimisers = Optimisers(network, settings, for_muon)
         self._best_weights: dict[str, Tensor] = {}

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from stifel_factory.core.spelling import percent
 from stifel_factory.pipelines.outcome import Outcome
 from stifel_factory.pipelines.plan import Section
 from stifel_factory.pipelines.report.canvas import Picture, legend, panels, pen
@@ -14,7 +15,6 @@ from stifel_factory.pipelines.report.tables import (
     Column,
     grouped,
     main_score,
-    percent,
     score_columns,
 )
 from stifel_factory.pipelines.report.triple_figures import scale_name

@@ -5,14 +5,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from stifel_factory.core.spelling import failure_line, percent
 from stifel_factory.pipelines.outcome import Outcome
 from stifel_factory.pipelines.plan import Section
 from stifel_factory.scoring.corpus import BOOLEAN_SUBSETS
-
-
-def percent(share: float) -> str:
-    """Never rounds a miss up to a perfect score."""
-    return "100" if share == 1 else f"{100 * min(share, 0.9999):.2f}"
 
 
 def duration(seconds: float) -> str:
@@ -163,9 +159,8 @@ def samples(section: Section, outcomes: list[Outcome]) -> list[Listing]:
 
 
 def failures(section: Section, outcomes: list[Outcome]) -> list[Listing]:
-    spell = "{prompt} {answer!r}, not {exact}".format_map
     texts = {
-        title: [spell(failure) for failure in own[0].scores["failures"]] or ["None."]
+        title: list(map(failure_line, own[0].scores["failures"])) or ["None."]
         for title, own in grouped(outcomes).items()
     }
     return [Listing("The first failures of each model, with its first seed", texts)]

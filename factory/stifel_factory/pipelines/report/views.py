@@ -45,8 +45,6 @@ VIEWS = {
 def chosen_views(section: Section) -> dict[str, View]:
     """Also refuses a score or a published figure that the report would have no place for."""
     fitting = {name: view for name, view in VIEWS.items() if _NEEDS[view.needs](section)}
-    if not any(_NEEDS[kind](section) for kind in ("triples", "the pendulum", "a corpus")):
-        raise UsageError(f"There are no scores for {section.task} data.")
     _require_known_names(section)
     if (names := section.evaluation.show) is None:
         names = ["sweep"] if "sweep" in fitting else [name for name in fitting if name != "seeds"]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.progress import Progress
 from stifel_factory.dataset import Dataset
-from stifel_factory.tasks.corpus import SPLITS
+from stifel_factory.tasks.corpus import LEADING_ZEROS, SPLITS
 from stifel_factory.tasks.triples import LABELS
 
 SAMPLED_SHARDS = 12
@@ -55,8 +55,7 @@ def _count_classes(dataset: Dataset, columns: list[str], every_shard: bool) -> d
                 counts[name].update(dict(frame[name].cast(pl.String).value_counts().rows()))
             if dataset.task.language:
                 for (split,), rows in frame.group_by("split"):
-                    # 007+1 and 7+1 are one expression.
-                    plain = rows["prompt"].str.replace_all(r"\b0+(\d)", "$1")
+                    plain = rows["prompt"].str.replace_all(LEADING_ZEROS, "$1")
                     prompts[str(split)].append(plain.hash().to_numpy())
             progress.advance(1)
     trained = np.concatenate(prompts["train"] or [np.zeros(0, np.uint64)])
