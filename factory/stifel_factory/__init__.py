@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from stifel_factory.models.evaluation import evaluate
     from stifel_factory.models.loading import load_model
     from stifel_factory.models.training import train
-    from stifel_factory.pipelines.job import run
+    from stifel_factory.pipelines.running import run
     from stifel_factory.shards.signature import keygen
     from stifel_factory.streaming.reader import open_dataset
 
@@ -57,7 +57,7 @@ _HOMES = {
     "open_dataset": "streaming.reader",
     "import_file": "jobs.importing.job",
     "export": "jobs.export",
-    "run": "pipelines.job",
+    "run": "pipelines.running",
     "register": "generators.registry",
     "Generator": "generators.base",
 }

@@ -11,7 +11,7 @@ from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.generators.base import Generator
-from stifel_factory.generators.imported import IMPORTED
+from stifel_factory.generators.imported import is_import
 from stifel_factory.generators.registry import generator_for
 from stifel_factory.shards import parquet
 from stifel_factory.shards.digest import content_digest
@@ -90,7 +90,7 @@ class ShardReader:
 
     def error(self, ordinal: int, kind: str, detail: str) -> ShardError:
         cure = f"Run `factory verify {self.folder} --repair`"
-        if self.target.recipe.generator in (made.name for made in IMPORTED.values()):
+        if is_import(self.target.recipe):
             cure = "Import its file again"
         elif kind == "wrong":
             cure = "Build it into a new folder"
@@ -201,8 +201,7 @@ class Dataset:
 
     def first_rows_of(self, split: str) -> pa.Table | None:
         """The split's rows in the first shard with any. Only an import may be sorted by split."""
-        imported = self.target.recipe.generator.startswith("imported-")
-        ordinals = self.sample(self.shard_count if imported else 2)
+        ordinals = self.sample(self.shard_count if is_import(self.target.recipe) else 2)
         return next(filter(len, (self.shard(ordinal, split) for ordinal in ordinals)), None)
 
     def no_rows_in(self, split: str | None) -> UsageError:

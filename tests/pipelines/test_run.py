@@ -1,11 +1,12 @@
 import json
 import re
+import shutil
 import signal
 from html.parser import HTMLParser
 
 import pytest
 
-from stifel_factory import UsageError, evaluate, run, train, triples
+from stifel_factory import UsageError, build, evaluate, run, train, triples
 from stifel_factory.pipelines.plan import Plan
 from stifel_factory.pipelines.report.triple_figures import WALLS
 from stifel_factory.pipelines.report.views import VIEWS, chosen_views
@@ -45,6 +46,33 @@ full.seeds = [0, 1]
 models = ["rounded", "exact", "rule:gap"]
 data = "test"
 show = "scores"
+"""
+
+PLATEAU = '"transformer"\ndata = "train"\nset.schedule = "plateau"'
+TOO_LONG = """
+[models.siamese]
+kind = "transformer"
+preset = "siamese"
+data = "train"
+[evaluations.far]
+models = "siamese"
+scale = [1e63, 1e64]
+"""
+NOT_SUMS = """
+[datasets.math]
+generator = "math"
+[models.sums]
+kind = "gpt"
+preset = "addition-small"
+data = "math"
+"""
+TWO_AXES = """
+[models]
+a = { kind = "gbdt", data = "train", vary.trees = [2, 3] }
+b = { kind = "gbdt", data = "train", vary.leaves = [2, 4] }
+[evaluations.both]
+models = ["a", "b"]
+data = "test"
 """
 
 EVERY_VIEW = """
@@ -112,6 +140,26 @@ def test_an_edit_reruns_only_what_depends_on_it(study):
     assert study(SMALL, full=True).ran == ["model exact, seed 1", "evaluation check, exact, seed 1"]
 
 
+def test_steps_that_were_removed_or_altered(study, tmp_path):
+    study(SMALL.replace('"scores"', '"attacks"'))
+    (tmp_path / "out/figures/mine.png").touch()
+    shutil.rmtree(tmp_path / "out/evaluations")
+    assert len(study(SMALL.replace("trees = 20", "trees = 2e1")).ran) == 3
+    assert [path.name for path in tmp_path.glob("out/figures/*")] == ["mine.png"]
+    build("hnd", "1:+2k", *tmp_path.glob("out/datasets/test-*"), seed=1)
+    with pytest.raises(UsageError, match="widened"):
+        study(SMALL)
+
+
+def test_an_edited_generator_is_built_again(tmp_path):
+    (tmp_path / "study.toml").write_text('datasets.d = { generator = "squares", range = "1:+9" }')
+    source = code_blocks("docs/extending.md")[0]
+    for text in (source, source.replace("0.5", "0.999")):
+        (tmp_path / "squares.py").write_text(text)
+        done = factory_json("run", "study.toml", "--plugin", "squares", cwd=tmp_path)
+        assert done["ran"] == ["dataset d"]
+
+
 def test_an_interrupted_run_goes_on(flaky, tmp_path):
     switch = flaky[0]
     slow = f'[datasets.slow]\ngenerator = "flaky"\nrange = "1:+250k"\nset.switch = "{switch}"\n'
@@ -139,6 +187,7 @@ def test_the_page_is_whole_and_text_stays_text(study, tmp_path):
 
     assert not {"script", "b", "link"} & {tag for tag, _ in tags}
     assert {"<script>alert(1)</script> & co", "</p><script>", "<b>", "publ. 12.50"} <= set(text)
+    assert "20 to 50 test" in text
     assert any(re.match("Not run in full: 3 of 2,500 steps, which would take", t) for t in text)
     images = [attributes["src"] for tag, attributes in tags if tag == "img"]
     figures = json.loads(result.numbers.read_text())["figures"]
@@ -172,6 +221,13 @@ def test_the_page_is_whole_and_text_stays_text(study, tmp_path):
         ('"hnd"\nrange = "1:+1k"', '"math"', "for triples data, and this is arithmetic"),
         ('show = "scores"', 'show = "energy"', "needs the pendulum"),
         ('show = "scores"', "published.exact.bias = 1", "column under published"),
+        ('"scores"', '"attacks"\npublished.exact."true triples" = 1', "column under published"),
+        ('show = "scores"', 'published.exact."true triples" = 57.4', "from 0 to 1, not 57.4"),
+        ('set.n = "1:1001"', "set.positives = 0", "is_stifel is False throughout"),
+        ('"gbdt"\ndata = "train"\nset.trees = 21', PLATEAU, "needs a validation split"),
+        ('show = "scores"', TOO_LONG, "takes 128 digits, and c has more at 1e64"),
+        ('show = "scores"', NOT_SUMS, "Constrained decoding needs"),
+        ('show = "scores"', TWO_AXES, "vary leaves and trees"),
     ],
 )
 def test_a_slip_anywhere_is_found_before_any_work(old, new, message, study, tmp_path):
@@ -188,7 +244,8 @@ def test_a_file_as_editors_save_it(encoding, tmp_path):
 
 
 def test_a_folder_of_other_things_is_left_alone(study, tmp_path):
-    (tmp_path / "out/models").mkdir(parents=True)
+    for name in ("datasets", "models", "evaluations"):
+        (tmp_path / "out" / name).mkdir(parents=True)
     (tmp_path / "out/report.html").write_text("mine")
     with pytest.raises(UsageError, match="not a run"):
         study(SMALL)

@@ -1,10 +1,13 @@
 """Datasets at s3://, against a real server."""
 
+import math
 import os
 import shutil
 import signal
 import uuid
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
 
 import pytest
 from torch.utils.data import DataLoader
@@ -87,7 +90,7 @@ def test_the_same_files_as_on_disk(s3, url, prefix, pristine):
     assert factory_json("inspect", url)["digest"] == pristine.digest
 
 
-def test_damage_is_found_and_repaired(s3, url, prefix, keys):
+def test_damage_is_found_and_repaired(s3, url, prefix, keys, monkeypatch):
     digest = build("stifel", "1:+250k", url, key=keys[0]).digest
     s3.delete(f"{prefix}/data/00000000.parquet")
     s3.put(f"{prefix}/data/00000002.parquet", b"")
@@ -99,6 +102,8 @@ def test_damage_is_found_and_repaired(s3, url, prefix, keys):
     assert verify(url, deep=True).ok
 
     s3.delete(f"{prefix}/manifest.json")
+    s3.put(f"{prefix}/.lock", b"")  # as in a copy from a disk
+    monkeypatch.setattr(lease, "SECONDS_TO_EXPIRE", math.inf)
     rebuilt = build("stifel", "1:+250k", url)
     assert (rebuilt.built, rebuilt.digest) == (0, digest)
 
@@ -163,6 +168,27 @@ def test_wrong_addresses(s3, url):
         verify(url)
     with pytest.raises(UsageError, match="no bucket absent"):
         build("stifel", "1:+10", "s3://absent/x")
+
+
+def test_a_download_that_breaks_off_and_a_server_of_another_kind(monkeypatch):
+    bodies = [b"wh", b"whole", b"<a/> "]
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "5")
+            self.end_headers()
+            self.wfile.write(bodies.pop(0))
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "any")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "any")
+        assert Folder("s3://b/x").read_shard(0) == b"whole"
+        with pytest.raises(UsageError, match="does not speak S3"):
+            verify("s3://b/x")
+        server.shutdown()
 
 
 @pytest.mark.parametrize("address", ["s3://", "s3://b//x", "s3://b/../x", Path("s3://b/x")])

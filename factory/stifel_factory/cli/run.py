@@ -19,7 +19,7 @@ def command(as_json: bool, **arguments: Any) -> None:
 
     PIPELINE is a TOML file, or one of pythagoras, pendulum, addition, math and boolean.
     """
-    from stifel_factory.pipelines.job import run
+    from stifel_factory.pipelines.running import run
 
     result = run(**arguments)
     ran = common.count(len(result.ran), "step")

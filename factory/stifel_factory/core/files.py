@@ -13,6 +13,7 @@ from stifel_factory.core.errors import DataError, UsageError
 PathLike = str | os.PathLike[str]
 
 LOCK = ".lock"
+SYSTEM_FILES = {".DS_Store", "Thumbs.db", "lost+found"}
 
 
 def local_path(given: PathLike) -> Path:

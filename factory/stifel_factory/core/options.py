@@ -1,11 +1,13 @@
 """Validation of what `--set` stores: a recipe's options and a model's settings."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from stifel_factory.core.errors import UsageError, shorten, unknown
+from stifel_factory.core.ranges import parse_number
 
 
 class Options(BaseModel):
@@ -14,6 +16,16 @@ class Options(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_whole_numbers(cls, given: Any, info: ValidationInfo) -> Any:
+        """5k and 1e6, as in a range."""
+        wanted = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(given, str) and wanted in (int, int | None):
+            with suppress(UsageError):
+                return parse_number(given)
+        return given
 
 
 class OptionHelp(NamedTuple):

@@ -7,6 +7,7 @@ import pyarrow as pa
 from pydantic import PrivateAttr
 
 from stifel_factory.core.errors import DataError
+from stifel_factory.core.recipe import Recipe
 from stifel_factory.generators.base import Generator
 from stifel_factory.generators.registry import register
 
@@ -51,3 +52,7 @@ class ImportedBoolean(Imported):
 
 
 IMPORTED = {kind.task: kind for kind in (ImportedTriples, ImportedArithmetic, ImportedBoolean)}
+
+
+def is_import(recipe: Recipe) -> bool:
+    return any(recipe.generator == kind.name for kind in IMPORTED.values())

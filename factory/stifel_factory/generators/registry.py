@@ -19,7 +19,7 @@ _BUILT_IN = ("stifel", "hnd", "addition", "math", "boolean", "pendulum", "import
 GeneratorT = TypeVar("GeneratorT", bound=type[Generator])
 
 USER_MODULES: set[str] = set()
-"""What the user has had imported, as they named it."""
+"""What the user has had imported, as they named it and by its module."""
 
 _REGISTRY: dict[tuple[str, int], type[Generator]] = {}
 
@@ -40,6 +40,10 @@ def register(kind: GeneratorT) -> GeneratorT:
     return kind
 
 
+def is_built_in(name: str) -> bool:
+    return name in _BUILT_IN
+
+
 def import_user_module(name: str) -> object:
     """Import a module that the user named, from the environment or the current folder."""
     path = Path(name)
@@ -48,7 +52,7 @@ def import_user_module(name: str) -> object:
     folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
     if str(folder.resolve()) not in sys.path:
         sys.path.append(str(folder.resolve()))
-    USER_MODULES.add(name)
+    USER_MODULES.update((name, module))
     try:
         imported = importlib.import_module(module)
     except Exception as error:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from stifel_factory.core.errors import UsageError, unknown
 from stifel_factory.core.options import Options, parse_options
 from stifel_factory.models.settings import (
+    SIAMESE_DIGITS,
     AlignedSettings,
     GptSettings,
     NetworkSettings,
@@ -25,6 +26,7 @@ class Preset(NamedTuple):
     """The class that builds it, as module:name under models/."""
     settings: type[Options]
     values: Mapping[str, object] = {}
+    max_digits: int | None = None
 
     @property
     def uses_torch(self) -> bool:
@@ -138,6 +140,7 @@ PRESETS = (
         "neural.siamese:Siamese",
         VerifierSettings,
         {"dropout": 0.1, "batch_size": 128, "learning_rate": 2e-3, "steps": 3000},
+        SIAMESE_DIGITS,
     ),
     Preset(
         "transformer",

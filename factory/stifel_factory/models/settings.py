@@ -8,6 +8,8 @@ from stifel_factory.core.options import Options
 
 Label = Literal["is_stifel", "is_pythagorean"]
 
+SIAMESE_DIGITS = 128
+
 
 class TreeSettings(Options):
     features: Literal["exact", "float64", "raw"] = "exact"

@@ -1,88 +1,38 @@
 """From a run file to single jobs, each checked as far as it can be without doing it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stifel_factory.core.errors import UsageError, unknown
+from stifel_factory.core.files import local_path
+from stifel_factory.core.options import Options
 from stifel_factory.core.randomness import require_seed
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.dataset import Dataset
+from stifel_factory.generators.imported import is_import
 from stifel_factory.generators.registry import USER_MODULES
 from stifel_factory.jobs.build import resolve
 from stifel_factory.models.design import design_of
 from stifel_factory.models.evaluation import require_task, suites_asked_for
 from stifel_factory.models.loading import load_model
-from stifel_factory.models.presets import Preset
 from stifel_factory.models.run import one_class_error
+from stifel_factory.models.settings import GptSettings
+from stifel_factory.models.text.survey import survey_of
 from stifel_factory.models.training import choose_preset
+from stifel_factory.pipelines.jobs import DataJob, ModelJob, Section, Training, Trial
 from stifel_factory.pipelines.runfile import DatasetStep, Evaluation, ModelStep, RunFile, naming
 from stifel_factory.scoring.predictor import require_label
 from stifel_factory.tasks.corpus import require_split
+from stifel_factory.tasks.triples import stifel_triple
 
 _SAMPLE_ROWS = 1000
+_SHARDS_SEARCHED = 12
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True, eq=False)
-class DataJob:
-    name: str
-    label: str
-    """The value of what is varied, if anything is."""
-    task: str
-    sample: pa.Table
-    arguments: dict[str, Any]
-    """For `build`; empty for a dataset that exists at `path`."""
-    identity: object = None
-    path: Path | str | None = None
-
-    def values_of(self, column: str) -> set[Any]:
-        found = column in self.sample.column_names
-        return set(self.sample[column].unique().to_pylist() if found else ())
-
-
-@dataclass(frozen=True, eq=False)
-class Training:
-    data: DataJob
-    preset: Preset
-    seed: int
-    settings: dict[str, Any]
-    """All of them, with the preset's own."""
-
-
-@dataclass(frozen=True, eq=False)
-class ModelJob:
-    name: str
-    label: str
-    task: str | None
-    source: Training | Path | str
-    """How to train it, its folder, or the name of a rule or a function."""
-
-
-@dataclass(frozen=True)
-class Trial:
-    model: ModelJob
-    data: DataJob | None
-
-    @property
-    def label(self) -> str:
-        return self.model.label or (self.data.label if self.data else "")
-
-
-@dataclass(frozen=True)
-class Section:
-    name: str
-    evaluation: Evaluation
-    scales: list[str]
-    trials: list[Trial]
-
-    @property
-    def task(self) -> str:
-        return data.task if (data := self.trials[0].data) else "triples"
 
 
 class Plan:
@@ -103,21 +53,15 @@ class Plan:
             with naming(f"[evaluations.{name}]"):
                 if not evaluation.skip and (section := self._section(name, evaluation)).trials:
                     self.sections.append(section)
+        if not (any(self.datasets.values()) or any(self.models.values()) or self.sections):
+            raise UsageError(f"Every step is skipped at the {file.size} size.")
 
     def _data_jobs(self, name: str, step: DatasetStep) -> Iterator[DataJob]:
         if step.path is not None:
-            found = Dataset(path := step.path if "://" in step.path else self._beside(step.path))
-            # An import may be sorted, so no one shard is sure to show every split.
-            rows = pa.concat_tables(map(found.shard, found.sample(3)))
-            yield DataJob(name, "", found.task.name, rows, {}, path=path)
+            yield _existing(name, step.path if "://" in step.path else self._beside(step.path))
             return
         for label, options in step.variants().items():
-            generator, span = resolve(step.generator, step.range, options, step.seed)
-            first = RowRange(span.start, min(span.stop, span.start + _SAMPLE_ROWS))
-            arguments = step.model_dump(include={"generator", "range", "seed", "virtual"})
-            arguments["options"] = options
-            identity = generator.recipe.as_json(), str(span), step.virtual
-            yield DataJob(name, label, generator.task, generator.table(first), arguments, identity)
+            yield _to_build(name, label, step, options)
 
     def _model_jobs(self, name: str, step: ModelStep) -> Iterator[ModelJob]:
         if step.path is not None:
@@ -128,8 +72,8 @@ class Plan:
             design_of(preset)  # its library must be installed
             for label, values in step.variants().items():
                 _require_one_variation(label, data.label)
-                settings = preset.configure(values).model_dump(mode="json")
-                _require_learnable(data, settings)
+                _require_learnable(data, configured := preset.configure(values))
+                settings = configured.model_dump(mode="json")
                 for seed in map(require_seed, step.seeds):
                     training = Training(data, preset, seed, settings)
                     yield ModelJob(name, label or data.label, data.task, training)
@@ -137,11 +81,13 @@ class Plan:
     def _section(self, name: str, step: Evaluation) -> Section:
         require_label(step.label)
         asked = step.split, step.scale, step.attacks, step.rows, step.scale_of_c
-        scales = list(suites_asked_for(step.data is not None, *asked).ranges)
+        scales = suites_asked_for(step.data is not None, *asked).ranges
+        self._require_one_axis(step)
         datasets = [None] if step.data is None else _named("dataset", step.data, self.datasets)
         trials = []
         for model in (job for given in dict.fromkeys(step.models) for job in self._models(given)):
             own = model.source.data if isinstance(model.source, Training) else None
+            _require_room_for(scales, model)
             for data in datasets:
                 if own and data and own.name == data.name:
                     if own is not data:
@@ -152,7 +98,12 @@ class Plan:
                 if data and step.split:
                     _require_rows_in(data, require_split(step.split))
                 trials.append(Trial(model, data))
-        return Section(name, step, scales, trials)
+        return Section(name, step, list(scales), trials)
+
+    def _require_one_axis(self, step: Evaluation) -> None:
+        models = (self.file.models[name] for name in step.models if name in self.file.models)
+        if len(varied := {option for model in models for option in model.vary}) > 1:
+            raise UsageError(f"Its models vary {' and '.join(sorted(varied))}. Score them apart.")
 
     def _models(self, name: str) -> list[ModelJob]:
         module, is_outside, _ = name.rpartition(":")
@@ -164,7 +115,30 @@ class Plan:
         return [ModelJob(name, "", load_model(name).task, name)]
 
     def _beside(self, path: str) -> Path:
-        return self.file.path.parent / Path(path).expanduser()
+        return self.file.path.parent / local_path(path)
+
+
+def _existing(name: str, path: Path | str) -> DataJob:
+    found = Dataset(path)
+    recipe, rows = found.target.recipe, found.target.range
+    # An import may be sorted, so that a split lies in any one shard.
+    ordinals = found.sample(found.shard_count if is_import(recipe) else _SHARDS_SEARCHED)
+    return DataJob(
+        name, "", recipe, rows, found.shard(0), lambda: map(found.shard, ordinals), path=path
+    )
+
+
+def _to_build(name: str, label: str, step: DatasetStep, options: dict[str, str]) -> DataJob:
+    generator, rows = resolve(step.generator, step.range, options, step.seed)
+    sample = generator.table(RowRange(rows.start, min(rows.stop, rows.start + _SAMPLE_ROWS)))
+    arguments = step.model_dump(include={"generator", "range", "seed", "virtual"})
+
+    def more() -> Iterator[pa.Table]:
+        for ordinal in range(min(rows.shard_count, _SHARDS_SEARCHED)):
+            yield generator.table(rows.shard(ordinal))
+
+    arguments["options"] = options
+    return DataJob(name, label, generator.recipe, rows, sample, more, arguments)
 
 
 def _named(what: str, name: str, jobs: Mapping[str, T]) -> T:
@@ -178,15 +152,27 @@ def _require_one_variation(*labels: str) -> None:
         raise UsageError("Both the model and the data vary. Vary one thing at a time.")
 
 
-def _require_learnable(data: DataJob, settings: dict[str, Any]) -> None:
+def _require_learnable(data: DataJob, settings: Options) -> None:
     if data.values_of("split"):
         _require_rows_in(data, "train")
-        if settings.get("keep") == "best" or settings.get("schedule") == "plateau":
+    if isinstance(settings, GptSettings):
+        if settings.keep == "best" or settings.schedule == "plateau":
             _require_rows_in(data, "validation")
-    elif data.task == "triples" and (label := settings.get("label")) and not data.values_of(label):
-        raise one_class_error(f"The dataset {data.name}", label, True)
+        if trained := data.sample.filter(pc.equal(data.sample["split"], "train")):
+            survey_of(trained, data.recipe, settings)
+    elif data.task == "triples" and (label := getattr(settings, "label", None)):
+        for value in (False, True):
+            if not data.has(label, value):
+                raise one_class_error(f"The dataset {data.name}", label, not value)
 
 
 def _require_rows_in(data: DataJob, split: str) -> None:
-    if split not in data.values_of("split"):
+    if not data.has("split", split):
         raise UsageError(f"The dataset {data.name} has no {split} rows.")
+
+
+def _require_room_for(scales: Mapping[str, RowRange], model: ModelJob) -> None:
+    limit = model.source.preset.max_digits if isinstance(model.source, Training) else None
+    for name, numbers in scales.items():
+        if limit and max(stifel_triple(numbers.stop - 1)) >= 10**limit:
+            raise UsageError(f"{model.name} takes {limit} digits, and c has more at {name}.")

@@ -196,7 +196,7 @@ def _steps(
         with naming(f"[{group}.{shorten(name)}]"):
             if not _NAME.fullmatch(name):
                 raise UsageError("A name has up to 64 letters, digits, - and _.")
-            # Both sizes, so that a slip in one does not wait for the day that it is run.
+            # Both sizes, so that a mistyped key does not wait for the day that its size is run.
             sizes = {s: parse_options(kind, _at(s, table), noun) for s in ("quick", "full")}
             steps[name] = sizes[size]
     return steps

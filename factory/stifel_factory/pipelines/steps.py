@@ -10,19 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from stifel_factory import __version__
+from stifel_factory.core.errors import UsageError
 from stifel_factory.core.files import replace_atomically
 from stifel_factory.core.progress import log
 from stifel_factory.dataset import Dataset
+from stifel_factory.generators.registry import is_built_in
 from stifel_factory.jobs.build import build
 from stifel_factory.models.evaluation import evaluate
 from stifel_factory.models.folder import ModelFolder
 from stifel_factory.models.loading import load_model
 from stifel_factory.models.training import train
+from stifel_factory.pipelines.jobs import DataJob, ModelJob, Section, Training, Trial
 from stifel_factory.pipelines.outcome import Outcome, exhibits, training_facts
-from stifel_factory.pipelines.plan import DataJob, ModelJob, Plan, Section, Training, Trial
+from stifel_factory.pipelines.plan import Plan
 from stifel_factory.pipelines.runfile import naming
-
-GROUPS = ("datasets", "models", "evaluations")
+from stifel_factory.shards.digest import content_digest
 
 
 class Steps:
@@ -35,7 +37,7 @@ class Steps:
 
     def carry_out(self, plan: Plan) -> dict[str, list[Outcome]]:
         """The outcomes of each section."""
-        for group in GROUPS:
+        for group in ("datasets", "models", "evaluations"):
             (self._out / group).mkdir(exist_ok=True)
         for data in (job for jobs in plan.datasets.values() for job in jobs):
             self._datasets[data] = Dataset(data.path or self._build(data))
@@ -48,9 +50,14 @@ class Steps:
         }
 
     def _build(self, job: DataJob) -> Path:
-        out = self._folder("datasets", job.name, job.identity)
+        identity = [job.recipe.as_json(), str(job.rows), job.arguments["virtual"]]
+        if not is_built_in(job.recipe.generator):  # one that is being written keeps its version
+            identity.append(content_digest(job.sample))
+        out = self._folder("datasets", job.name, identity)
         with self._step(_title("dataset", job.name, job.label), (out / "manifest.json").exists()):
             build(out=out, **job.arguments, **self._placement)
+            if (found := Dataset(out).target.range) != job.rows:
+                raise UsageError(f"{out} has been widened to {found.brief}. Move it away.")
         return out
 
     def _train(self, job: ModelJob, training: Training) -> Path:

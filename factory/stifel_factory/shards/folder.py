@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from stifel_factory.core.errors import DataError, FactoryError
-from stifel_factory.core.files import LOCK, PathLike
+from stifel_factory.core.files import LOCK, SYSTEM_FILES, PathLike
 from stifel_factory.core.recipe import canonical_json
 from stifel_factory.shards import parquet
 from stifel_factory.shards.card import CARD, MARKER
@@ -29,7 +29,6 @@ DATA, MANIFEST = "data", "manifest.json"
 _CARD, _WORK = "README.md", ".build"
 _STAGING, _RECORDS, _TARGET = f"{_WORK}/staging", f"{_WORK}/records", f"{_WORK}/target.json"
 _RECORD = TypeAdapter(dict[int, Entry])
-_SYSTEM_FILES = {".DS_Store", "Thumbs.db", "lost+found"}
 _BYTES_THAT_HOLD_A_FOOTER = 2**20
 
 
@@ -75,7 +74,7 @@ class Folder:
 
     def foreign_names(self) -> list[str]:
         """What lies at the top of the folder and is not a build's own."""
-        own = {LOCK, _WORK, MANIFEST, *_SYSTEM_FILES}
+        own = {LOCK, _WORK, MANIFEST, *SYSTEM_FILES}
         if not self.store.is_file(DATA):
             own.add(DATA)
         with suppress(FileNotFoundError):
@@ -86,7 +85,7 @@ class Folder:
     def foreign_work(self) -> list[str]:
         """The same for .build, which a build clears and which other tools use too."""
         own = {Path(name).name for name in (_STAGING, _RECORDS, _TARGET)}
-        return sorted(self.store.names(_WORK) - own - _SYSTEM_FILES)
+        return sorted(self.store.names(_WORK) - own - SYSTEM_FILES)
 
     def manifest(self) -> Manifest | None:
         try:

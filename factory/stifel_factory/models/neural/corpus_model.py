@@ -48,22 +48,7 @@ class CorpusModel(Network):
 
     @classmethod
     def for_data(cls, settings: GptSettings, run: Run) -> Self:
-        found = survey(
-            run.dataset,
-            words=settings.tokens == "words",
-            scratchpad=settings.scratchpad,
-            trace=settings.trace,
-        )
-        if settings.mask and 0 < settings.window < found.longest_prompt:
-            raise UsageError(
-                f"Under the mask the window must hold a prompt: {found.longest_prompt} tokens."
-            )
-        if settings.constrained and not found.answers_are_padded_numbers:
-            raise UsageError(
-                "Constrained decoding needs answers that are digits of one length, as in the "
-                "addition corpus. Add --set constrained=false."
-            )
-        model = cls(settings, found)
+        model = cls(settings, survey(run.dataset, settings))
         if validation := run.dataset.first_rows_of("validation"):
             model._validation = validation.slice(0, _VALIDATION_ROWS)
         elif settings.keep == "best" or settings.schedule == "plateau":

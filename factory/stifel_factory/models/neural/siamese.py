@@ -8,10 +8,8 @@ from stifel_factory.core.errors import UsageError
 from stifel_factory.core.limbs import NO_DIGIT, longest, to_digits
 from stifel_factory.models.neural.layers import encoder
 from stifel_factory.models.neural.network import Verifier
-from stifel_factory.models.settings import VerifierSettings
+from stifel_factory.models.settings import SIAMESE_DIGITS, VerifierSettings
 from stifel_factory.tasks.triples import SIDES
-
-MAX_DIGITS = 128
 
 # Ten digits, padding and a minus sign. The study gives padding the id of the digit 0, which hides
 # every zero; here it has its own.
@@ -25,7 +23,7 @@ class Siamese(Verifier):
         super().__init__(settings)
         width = settings.width
         self.tokens = nn.Embedding(_VOCABULARY, width)
-        self.positions = nn.Embedding(MAX_DIGITS, width)
+        self.positions = nn.Embedding(SIAMESE_DIGITS, width)
         self.entry = nn.Sequential(nn.Dropout(settings.dropout), nn.LayerNorm(width))
         self.encoder = encoder(settings)
         self.query = nn.Parameter(torch.randn(1, 1, width))
@@ -40,10 +38,10 @@ class Siamese(Verifier):
         return logits
 
     def _read(self, numbers: pa.ChunkedArray) -> Tensor:
-        if (length := longest(numbers)) > MAX_DIGITS:
+        if (length := longest(numbers)) > SIAMESE_DIGITS:
             raise UsageError(
-                f"A number has {length:,} digits; the siamese model takes at most {MAX_DIGITS}. "
-                "The aligned preset and the cell take any length."
+                f"A number has {length:,} digits; the siamese model takes at most "
+                f"{SIAMESE_DIGITS}. The aligned preset and the cell take any length."
             )
         digits = self.tensor(to_digits(numbers, length, NO_DIGIT))  # (rows, length)
         padding = digits == NO_DIGIT

@@ -10,13 +10,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stifel_factory.core.digits import string_buffers
-from stifel_factory.core.recipe import Document
+from stifel_factory.core.errors import UsageError
+from stifel_factory.core.recipe import Document, Recipe
 from stifel_factory.dataset import Dataset
+from stifel_factory.models.settings import GptSettings
 from stifel_factory.models.text.spelling import Spelling
 from stifel_factory.models.text.vocabulary import Vocabulary, split_words
 
 _SURVEYED_SHARDS = 12
 _EXAMPLE_PROMPTS = 100
+_AS_WRITTEN = GptSettings()
 
 
 class Survey(Document):
@@ -42,25 +45,25 @@ class Survey(Document):
         return cls.model_validate_json(array.tobytes())
 
 
-def survey(
-    dataset: Dataset,
-    *,
-    words: bool = False,
-    scratchpad: bool = False,
-    trace: bool = False,
-) -> Survey:
+def survey(dataset: Dataset, settings: GptSettings = _AS_WRITTEN) -> Survey:
     shards = [dataset.shard(ordinal, "train") for ordinal in dataset.sample(_SURVEYED_SHARDS)]
     if not (rows := pa.concat_tables(shards)).num_rows:
         raise dataset.no_rows_in("train")
-    asked, task = rows["prompt"].combine_chunks(), dataset.task.name
+    return survey_of(rows, dataset.target.recipe, settings)
+
+
+def survey_of(rows: pa.Table, recipe: Recipe, settings: GptSettings) -> Survey:
+    """Refuses settings that these training rows do not allow."""
+    asked, task = rows["prompt"].combine_chunks(), recipe.task
+    words, scratchpad = settings.tokens == "words", settings.scratchpad
     operands = pc.split_pattern_regex(asked, r"\D+").flatten()
     padded = scratchpad or pc.any(pc.match_substring_regex(operands, r"^0\d")).as_py()
     spelling = Spelling(
         task=task,
         operand_digits=pc.max(pc.binary_length(operands)).as_py() if padded else 0,
-        reversed=scratchpad or dataset.target.recipe.options.get("reverse", False),
+        reversed=scratchpad or recipe.options.get("reverse", False),
         scratchpad=scratchpad,
-        trace=trace,
+        trace=settings.trace,
     )
     prompts, answers = spelling.lines(rows)
     both = pa.concat_arrays([prompts, answers])
@@ -70,7 +73,7 @@ def survey(
         symbols = set(map(chr, np.flatnonzero(np.bincount(string_buffers(both)[1]))))
         symbols |= set(string.digits * (task == "arithmetic"))
     lengths = Vocabulary(sorted(symbols), words).encode(both).lengths.reshape(2, -1)
-    return Survey(
+    found = Survey(
         spelling=spelling,
         words=words,
         symbols=sorted(symbols),
@@ -82,3 +85,13 @@ def survey(
         ),
         example_prompts=asked[:_EXAMPLE_PROMPTS].to_pylist(),
     )
+    if settings.mask and 0 < settings.window < found.longest_prompt:
+        raise UsageError(
+            f"Under the mask the window must hold a prompt: {found.longest_prompt} tokens."
+        )
+    if settings.constrained and not found.answers_are_padded_numbers:
+        raise UsageError(
+            "Constrained decoding needs answers that are digits of one length, as in the "
+            "addition corpus. Add --set constrained=false."
+        )
+    return found

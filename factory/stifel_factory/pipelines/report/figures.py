@@ -8,12 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from stifel_factory.core.spelling import percent
+from stifel_factory.pipelines.jobs import Section
 from stifel_factory.pipelines.outcome import Outcome
-from stifel_factory.pipelines.plan import Section
 from stifel_factory.pipelines.report.canvas import Picture, legend, panels, pen
 from stifel_factory.pipelines.report.tables import (
     Column,
     grouped,
+    is_swept_by_scale,
     main_score,
     score_columns,
 )
@@ -26,7 +27,8 @@ def sweep(section: Section, outcomes: list[Outcome]) -> list[Picture]:
     """A line for each model; by scale, a panel for each model and a line for each scale."""
     labels = [label for label in grouped(outcomes, "label") if label]
     models, (name, score) = grouped(outcomes, "model"), main_score(section)
-    figure, grid = panels(len(models) if section.scales else 1, 3, 3.2, sharey=True)
+    scales = section.scales if is_swept_by_scale(section) else []
+    figure, grid = panels(len(models) if scales else 1, 3, 3.2, sharey=True)
 
     def draw(axes: Axes, values: Mapping[str, float], title: str, position: int, line: str) -> None:
         shown = [label for label in labels if label in values]
@@ -40,15 +42,15 @@ def sweep(section: Section, outcomes: list[Outcome]) -> list[Picture]:
         return {label: fmean(values) for label, values in found.items() if values}
 
     for position, (model, own) in enumerate(models.items()):
-        for order, scale in enumerate(section.scales):
+        for order, scale in enumerate(scales):
             values = means(score_columns(section)[scale], own)
             draw(grid[position], values, f"tested at {scale_name(scale)}", order, "-")
             grid[position].set_title(model)
-        if not section.scales:
+        if not scales:
             draw(grid[0], means(score, own), model, position, "-")
             if (published := section.evaluation.published.get(model, {})).keys() & labels:
                 draw(grid[0], published, f"{model}, published", len(models) + position, "--")
-    name = "balanced accuracy" if section.scales else name
+    name = "balanced accuracy" if scales else name
     for axes in grid:
         axes.set_xticks(range(len(labels)), labels)
         axes.set_xlabel(section.evaluation.axis)

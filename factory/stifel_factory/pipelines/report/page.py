@@ -30,6 +30,8 @@ def write_report(folder: Path, plan: Plan, outcomes: dict[str, list[Outcome]]) -
                 figures |= {f"{section.name}.{name}.png": picture.png for picture in pictures}
 
     page, numbers = folder / "report.html", folder / "report.json"
+    for name in _figures_listed(numbers) - figures.keys():
+        (folder / "figures" / name).unlink(missing_ok=True)
     _write_figures(folder / "figures", figures)
     replace_atomically(numbers, _numbers(plan, outcomes, list(figures)).encode(), folder)
     replace_atomically(page, _page(plan, blocks).encode(), folder)
@@ -67,6 +69,14 @@ def _numbers(plan: Plan, outcomes: dict[str, list[Outcome]], figures: list[str])
         "evaluations": evaluations,
     }
     return json.dumps(document, indent=1) + "\n"
+
+
+def _figures_listed(numbers: Path) -> set[str]:
+    """Those of the last report. Any other file in figures/ is the user's."""
+    try:
+        return {Path(name).name for name in json.loads(numbers.read_bytes())["figures"]}
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()
 
 
 def _write_figures(folder: Path, figures: dict[str, bytes]) -> None:

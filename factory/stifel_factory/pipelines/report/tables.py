@@ -6,8 +6,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from stifel_factory.core.spelling import failure_line, percent
+from stifel_factory.pipelines.jobs import Section
 from stifel_factory.pipelines.outcome import Outcome
-from stifel_factory.pipelines.plan import Section
 from stifel_factory.scoring.corpus import BOOLEAN_SUBSETS
 
 
@@ -120,6 +120,11 @@ def main_score(section: Section) -> tuple[str, Column]:
     return name, columns[name]
 
 
+def is_swept_by_scale(section: Section) -> bool:
+    """Whether a sweep shows every scale, and not one score."""
+    return bool(section.scales) and not section.evaluation.score
+
+
 def grouped(outcomes: Iterable[Outcome], by: str = "title") -> dict[str, list[Outcome]]:
     groups: dict[str, list[Outcome]] = {}
     for outcome in outcomes:
@@ -140,7 +145,7 @@ def groups(section: Section, outcomes: list[Outcome]) -> list[Table]:
 
 def sweep(section: Section, outcomes: list[Outcome]) -> list[Table]:
     """A column for each value of what is varied."""
-    if section.scales:
+    if is_swept_by_scale(section):
         return scores(section, outcomes)
     name, score = main_score(section)
 
@@ -175,7 +180,7 @@ def _table(
     def line(title: str, own: list[Outcome]) -> Line:
         published = section.evaluation.published.get(own[0].model, {})
         cells = [_cell(column, own, published.get(name)) for name, column in columns.items()]
-        return Line(title, _note(own[0]), cells, _facts(own))
+        return Line(title, _note(own), cells, _facts(own))
 
     return Table(caption, list(columns), [line(title, own) for title, own in lines.items()])
 
@@ -188,21 +193,24 @@ def _cell(column: Column, own: list[Outcome], published: float | None) -> Cell:
     return Cell(column.spell(fmean(values)), "" if least == most else f"{least} to {most}", theirs)
 
 
-def _note(outcome: Outcome) -> str:
-    if not (outcome.training and (full := outcome.training.get("shortened"))):
+def _note(own: list[Outcome]) -> str:
+    if not (cut := [o.training for o in own if o.training and "shortened" in o.training]):
         return ""
+    steps = _span([training["steps"] for training in cut], "{:,.0f}".format)
+    seconds = fmean(training["shortened"]["estimated_seconds"] for training in cut)
     return (
-        f"Not run in full: {outcome.training['steps']:,} of {full['full_steps']:,} steps, "
-        f"which would take about {duration(full['estimated_seconds'])}."
+        f"Not run in full: {steps} of {cut[0]['shortened']['full_steps']:,} steps, "
+        f"which would take about {duration(seconds)}."
     )
 
 
 def _facts(own: list[Outcome]) -> list[str]:
     tests = [test for o in own for test in o.scores.get("scales", {"": o.scores}).values()]
     trainings = [outcome.training for outcome in own if outcome.training]
+    splits = ", ".join(dict.fromkeys(test["split"] for test in tests if test.get("split")))
     digests = list(dict.fromkeys(test["digest"][:8] for test in tests))
     return [
-        _span([test["rows"] for test in tests], "{:,.0f}".format),
+        f"{_span([test['rows'] for test in tests], '{:,.0f}'.format)} {splits}".strip(),
         ", ".join(dict.fromkeys(str(training["seed"]) for training in trainings)),
         _span([training["seconds"] for training in trainings], duration),
         digests[0] + (f" +{len(digests) - 1}" if len(digests) > 1 else ""),

@@ -8,8 +8,8 @@ from matplotlib import colormaps
 
 from stifel_factory.core.ranges import parse_number
 from stifel_factory.generators.attacks.catalogue import NO_ATTACK
+from stifel_factory.pipelines.jobs import Section
 from stifel_factory.pipelines.outcome import Outcome
-from stifel_factory.pipelines.plan import Section
 from stifel_factory.pipelines.report.canvas import Picture, legend, panels, pen
 from stifel_factory.pipelines.report.tables import grouped, score_columns
 from stifel_factory.scoring.tally import Scores
@@ -60,7 +60,8 @@ def attacks(section: Section, outcomes: list[Outcome]) -> list[Picture]:
     colours = colormaps["cividis"].with_extremes(bad="white")
     for axes, scale in zip(grid, shown, strict=True):
         tests = [[_groups(o.scores, scale) for o in own] for own in models.values()]
-        codes = sorted(tests[0][0], key=lambda code: (code != NO_ATTACK, code))
+        found = {code for seeds in tests for groups in seeds for code in groups}
+        codes = sorted(found, key=lambda code: (code != NO_ATTACK, code))
         cells = [[_mean(seeds, code) for code in codes] for seeds in tests]
         image = axes.imshow(cells, cmap=colours, vmin=0, vmax=100, aspect="auto")
         ticks = ["true" if code == NO_ATTACK else code for code in codes]
@@ -73,7 +74,7 @@ def attacks(section: Section, outcomes: list[Outcome]) -> list[Picture]:
         axes.set(title=f"at {scale_name(scale)}" if scale else "", axisbelow=False)
     figure.colorbar(image, ax=grid, label="right, %", fraction=0.02, pad=0.01)
     caption = (
-        "Accuracy on true triples and on each attack; white where one cannot apply. A model that "
+        "Accuracy on true triples and on each attack; white where it has no rows. A model that "
         "rejects everything is right on every attack, so read the first column first."
     )
     return [Picture.of(figure, caption)]

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from stifel_factory.core.errors import UsageError, unknown
+from stifel_factory.core.spelling import percent
+from stifel_factory.pipelines.jobs import Section
 from stifel_factory.pipelines.outcome import Outcome
-from stifel_factory.pipelines.plan import Section
 from stifel_factory.pipelines.report import figures, tables, triple_figures
 from stifel_factory.pipelines.report.canvas import Picture
 
@@ -45,7 +46,6 @@ VIEWS = {
 def chosen_views(section: Section) -> dict[str, View]:
     """Also refuses a score or a published figure that the report would have no place for."""
     fitting = {name: view for name, view in VIEWS.items() if _NEEDS[view.needs](section)}
-    _require_known_names(section)
     if (names := section.evaluation.show) is None:
         names = ["sweep"] if "sweep" in fitting else [name for name in fitting if name != "seeds"]
     for name in names:
@@ -53,17 +53,27 @@ def chosen_views(section: Section) -> dict[str, View]:
             raise unknown("view", name, VIEWS)
         if name not in fitting:
             raise UsageError(f"To show {name}, an evaluation needs {VIEWS[name].needs}.")
+    _require_known_names(section, names)
     return {name: VIEWS[name] for name in names}
 
 
-def _require_known_names(section: Section) -> None:
+def _require_known_names(section: Section, views: list[str]) -> None:
     evaluation, scores = section.evaluation, tables.score_columns(section)
     if evaluation.score not in (None, *scores):
         raise unknown("score", str(evaluation.score), scores)
-    labels = [trial.label for trial in section.trials if trial.label]
-    columns = [*scores, *tables.group_columns(section), *labels]
+    swept = {trial.label: tables.main_score(section)[1] for trial in section.trials if trial.label}
+    by_view = {
+        "scores": scores,
+        "groups": tables.group_columns(section),
+        "scales": {name: scores[name] for name in section.scales},
+        "sweep": scores if tables.is_swept_by_scale(section) else swept,
+    }
+    columns = {name: column for view in views for name, column in by_view.get(view, {}).items()}
     for model, published in evaluation.published.items():
         if model not in evaluation.models:
             raise unknown("model under published", model, evaluation.models)
-        for column in published.keys() - columns:
-            raise unknown("column under published", column, columns)
+        for name, value in published.items():
+            if name not in columns:
+                raise unknown("column under published", name, columns)
+            if columns[name].spell is percent and not 0 <= value <= 1:
+                raise UsageError(f"The published {name} is a share, from 0 to 1, not {value:g}.")

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import boto3
@@ -14,6 +15,7 @@ from stifel_factory.core.errors import DataError, UsageError, shorten
 
 CONNECTIONS = 16
 
+_ATTEMPTS = 4
 _ADDRESS = re.compile(r"s3://(?P<bucket>[\w.-]+)(?P<prefix>(/[^/]+)*)/*")
 _MISSING = {"NoSuchKey", "404"}
 _CONFLICTS = {"PreconditionFailed", "ConditionalRequestConflict"}
@@ -48,7 +50,7 @@ class Bucket:
         prefix = f"{self.key(folder)}/".lstrip("/")
         query = {"Prefix": prefix} if deep else {"Prefix": prefix, "Delimiter": "/"}
         while True:
-            page = self.call("list_objects_v2", **query)
+            page = self._page(query)
             for item in page.get("Contents", ()):
                 if name := item["Key"].removeprefix(prefix):  # not a console's mark for a folder
                     yield name, item["Size"]
@@ -58,13 +60,18 @@ class Bucket:
                 return
             query["ContinuationToken"] = page["NextContinuationToken"]
 
+    def _page(self, query: dict[str, str]) -> dict[str, Any]:
+        with suppress(FileNotFoundError):
+            if "IsTruncated" in (page := self.call("list_objects_v2", **query)):
+                return page
+        raise UsageError(f"The server of {self.address} does not speak S3. Check AWS_ENDPOINT_URL.")
+
     def call(self, operation: str, **arguments: Any) -> dict[str, Any]:
         """One request. A body comes back as bytes, and a missing key is FileNotFoundError."""
         try:
             settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
             client = _client(os.getpid(), settings)
-            answer: dict[str, Any] = getattr(client, operation)(Bucket=self.name, **arguments)
-            return answer | {"Body": answer["Body"].read()} if "Body" in answer else answer
+            return _whole(partial(getattr(client, operation), Bucket=self.name, **arguments))
         except exceptions.ClientError as error:
             raise self._explain(error.response["Error"], arguments.get("Key", "")) from None
         except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
@@ -98,15 +105,28 @@ class Bucket:
         )
 
 
+def _whole(request: Callable[[], dict[str, Any]], attempts: int = _ATTEMPTS) -> dict[str, Any]:
+    """boto3 tries a request again, but not a body that breaks off."""
+    answer = request()
+    try:
+        return answer | {"Body": answer["Body"].read()} if "Body" in answer else answer
+    except _UNREACHABLE:
+        if attempts == 1:
+            raise
+    return _whole(request, attempts - 1)
+
+
 @cache
 def _client(process: int, settings: frozenset[tuple[str, str]]) -> Any:
     """One for each process, as a forked DataLoader worker must not share its parent's sockets."""
     # AWS_MAX_ATTEMPTS is boto3's own setting. Four wait 7 s at most for a server that is down.
-    attempts = {} if "AWS_MAX_ATTEMPTS" in dict(settings) else {"total_max_attempts": 4}
+    attempts = {} if "AWS_MAX_ATTEMPTS" in dict(settings) else {"total_max_attempts": _ATTEMPTS}
     config = Config(
         connect_timeout=5,
         read_timeout=30,
         max_pool_connections=CONNECTIONS + 2,
         retries={"mode": "standard", **attempts},
+        # A damaged shard must reach our own hashes, so that --repair can mend it.
+        response_checksum_validation="when_required",
     )
     return boto3.Session().client("s3", config=config)

@@ -29,10 +29,11 @@ class Lease:
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
     def __enter__(self) -> None:
-        if found := self._read():
+        # An empty one has no holder: it came along when the dataset was copied from a disk.
+        if (found := self._read()) and found[0]:
             log.info("%s is locked. Waiting to see if its writer lives.", self._bucket.address)
         expires = time.monotonic() + SECONDS_TO_EXPIRE
-        while found and time.monotonic() < expires:
+        while found and found[0] and time.monotonic() < expires:
             time.sleep(_SECONDS_BETWEEN_RENEWALS / 4)
             if (latest := self._read()) not in (None, found):
                 raise busy_error(self._bucket.address)

@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.files import LOCK, PathLike, local_path, sole_writer
+from stifel_factory.core.files import LOCK, SYSTEM_FILES, PathLike, local_path, sole_writer
 from stifel_factory.generators.registry import import_user_module
 from stifel_factory.jobs.runner import Placement
+from stifel_factory.pipelines.jobs import Training
 from stifel_factory.pipelines.plan import Plan
 from stifel_factory.pipelines.report.page import write_report
 from stifel_factory.pipelines.report.views import chosen_views
 from stifel_factory.pipelines.runfile import naming, read_run_file
-from stifel_factory.pipelines.steps import GROUPS, Steps
+from stifel_factory.pipelines.steps import Steps
+
+_MARK = ".run"
 
 
 @dataclass(frozen=True)
@@ -50,18 +53,28 @@ def run(
         for section in plan.sections:
             with naming(f"[evaluations.{section.name}]"):
                 chosen_views(section)
+    if device is not None:
+        _require_device(device, plan)
     folder = local_path(Path("runs", file.path.stem) if out is None else out)
     _refuse_foreign_folder(folder)
     with sole_writer(folder):
+        (folder / _MARK).touch()
         steps = Steps(folder, vars(placement), device)
         page, numbers = write_report(folder.absolute(), plan, steps.carry_out(plan))
     return RunResult(page, numbers, steps.ran, steps.reused, time.perf_counter() - began)
+
+
+def _require_device(device: str, plan: Plan) -> None:
+    sources = (job.source for jobs in plan.models.values() for job in jobs)
+    if any(isinstance(source, Training) and source.preset.uses_torch for source in sources):
+        from stifel_factory.models.neural.hardware import pick_device
+
+        pick_device(device)
 
 
 def _refuse_foreign_folder(folder: Path) -> None:
     if folder.is_file():
         raise UsageError(f"{folder} is a file, not a folder. Choose another --out.")
     names = set(os.listdir(folder)) if folder.exists() else set()
-    # A run makes all three folders first. One that was killed before that has nothing else.
-    if not (set(GROUPS) <= names or names <= {LOCK, *GROUPS}):
+    if _MARK not in names and names - {LOCK, *SYSTEM_FILES}:
         raise UsageError(f"{folder} holds other files and is not a run. Choose another --out.")
