@@ -34,6 +34,7 @@ def scales(section: Section, outcomes: list[Outcome]) -> list[Picture]:
     models, columns, of_c = grouped(outcomes), score_columns(section), section.evaluation.scale_of_c
     names = sorted(section.scales, key=parse_number)
     places = {name: _place(parse_number(name)) for name in names}
+    exponents = [f"{round(math.log10(parse_number(name)), 1):g}" for name in names]
     figure, grid = panels(len(models), 4, 2.2 if len(models) > 4 else 2.8, sharey=True)
     for axes, (title, own) in zip(grid, models.items(), strict=True):
         for (wall, n), dashes in zip(WALLS.items(), (":", "-.", "-"), strict=True):
@@ -45,9 +46,9 @@ def scales(section: Section, outcomes: list[Outcome]) -> list[Picture]:
         published = section.evaluation.published.get(own[0].model, {})
         if theirs := {places[n]: 100 * published[n] for n in names if n in published}:
             axes.plot(list(theirs), list(theirs.values()), "--", label="published", **pen(1))
-        axes.set_xticks(list(places.values()), map(scale_name, names), fontsize=7.5)
+        axes.set_xticks(list(places.values()), exponents, fontsize=8)
         axes.set(title=title, ylim=(min(45, axes.get_ylim()[0]), 104))
-    figure.supxlabel(f"size of {'c' if of_c else 'n'}", fontsize=9)
+    figure.supxlabel(f"size of {'c' if of_c else 'n'}, as a power of ten", fontsize=9)
     figure.supylabel("balanced accuracy, %", fontsize=9)
     legend(figure)
     return [Picture.of(figure, "Balanced accuracy by scale, a line for each seed. Chance is 50%.")]
