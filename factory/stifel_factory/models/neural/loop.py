@@ -96,7 +96,9 @@ class Loop:
     def _take_stock(self, step: int) -> None:
         state, last = self._state, step == self._settings.steps
         scores = self._validate(step) if last or step % self._more.validate_every == 0 else {}
-        if scores or last or step % _STEPS_A_LOG_LINE == 0:
+        # Even a short training gets a line before it validates, which shows its true pace.
+        interval = min(_STEPS_A_LOG_LINE, math.ceil(self._settings.steps / 2))
+        if scores or last or step % interval == 0:
             state |= {"loss": sum(state["losses"]) / len(state["losses"]), "losses": []}
             logged = {name: state[name] for name in ("step", "rows_seen", "loss")}
             self._run.log(**logged, learning_rate=self._optimisers.learning_rate(step), **scores)

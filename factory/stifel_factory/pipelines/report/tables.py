@@ -72,7 +72,7 @@ def _three_places(value: float) -> str:
 
 
 def _joules(value: float) -> str:
-    return f"{value:,.2f} J".replace("-", "−")
+    return f"{value:z,.2f} J".replace("-", "−")
 
 
 def score_columns(section: Section) -> dict[str, Column]:
