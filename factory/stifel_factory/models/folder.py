@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from stifel_factory.core.errors import DataError, UsageError, shorten
-from stifel_factory.core.files import LOCK, PathLike, local_path, replace_atomically
+from stifel_factory.core.files import LOCK, SYSTEM_FILES, PathLike, local_path, replace_atomically
 from stifel_factory.core.options import first_fault
 from stifel_factory.core.recipe import Document, Recipe
 from stifel_factory.shards.manifest import Hex32
@@ -127,7 +127,7 @@ class ModelFolder:
     def refuse_if_foreign(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"{self} is a file, not a folder. Choose another --out.")
-        names = set(os.listdir(self.path)) - {LOCK} if self.path.exists() else set()
+        names = set(os.listdir(self.path)) - {LOCK, *SYSTEM_FILES} if self.path.exists() else set()
         if names and not names & {self._record.name, self._work.name}:
             raise UsageError(f"{self} holds other files and is not a model. Choose another --out.")
 
