@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ import stifel_factory
 from stifel_factory.generators.gallery import attacks_as_markdown
 from support import ROOT, code_blocks, factory, factory_json
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("models/**/README.md")])]
 
 
 def test_the_attack_table_is_the_registrys():
@@ -40,7 +41,7 @@ def test_a_generator_comes_in_by_entry_point(tmp_path):
     assert listed["generators"]["squares"]["options"][0]["name"] == "wrong"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
         target = page.parent / name if name else page
@@ -58,11 +59,13 @@ def test_each_public_name_loads_and_is_documented(name):
 
 def test_the_readmes_commands(tmp_path):
     [commands] = code_blocks("README.md", "sh")
+    shutil.copytree(ROOT / "models/reference", tmp_path / "models/reference")
     printed = [
         factory(*shlex.split(line, comments=True)[1:], cwd=tmp_path).stdout
         for line in commands.splitlines()
     ]
     assert re.search(r"balanced accuracy +100\.00%", printed[3])
+    assert re.search("the model says no .* the exact answer is yes", printed[4])
 
 
 def test_the_python_examples(tmp_path):

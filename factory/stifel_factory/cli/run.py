@@ -9,7 +9,7 @@ from stifel_factory.cli import common
 @click.command("run")
 @click.argument("pipeline")
 @click.option("--out", metavar="DIR", help="Default: runs/NAME.")
-@click.option("--full", is_flag=True, help="The full size. The default takes about five minutes.")
+@click.option("--full", is_flag=True, help="The full size. The default is meant for five minutes.")
 @common.device_option
 @common.placement_options
 @common.plugin_option
