@@ -22,6 +22,15 @@ def local_path(given: PathLike) -> Path:
     return Path(given).expanduser()
 
 
+def refuse_foreign_out(folder: Path, what: str, marks: set[str]) -> None:
+    """An --out must be absent, empty, or shown to be a `what` by one of the names `marks`."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file, not a folder. Choose another --out.")
+    names = set(os.listdir(folder)) - {LOCK, *SYSTEM_FILES} if folder.exists() else set()
+    if names and not names & marks:
+        raise UsageError(f"{folder} holds other files and is not a {what}. Choose another --out.")
+
+
 def write_synced(path: Path, content: bytes | memoryview) -> None:
     """Write a new file through to the disk, or leave none."""
     try:

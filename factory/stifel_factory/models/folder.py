@@ -5,7 +5,6 @@ Nothing in it is a pickle, so loading a stranger's model runs no code.
 
 import hashlib
 import json
-import os
 import shutil
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -16,7 +15,12 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from stifel_factory.core.errors import DataError, UsageError, shorten
-from stifel_factory.core.files import LOCK, SYSTEM_FILES, PathLike, local_path, replace_atomically
+from stifel_factory.core.files import (
+    PathLike,
+    local_path,
+    refuse_foreign_out,
+    replace_atomically,
+)
 from stifel_factory.core.options import first_fault
 from stifel_factory.core.recipe import Document, Recipe
 from stifel_factory.shards.manifest import Hex32
@@ -125,11 +129,7 @@ class ModelFolder:
             raise DataError(f"{self._checkpoint} is damaged. Delete it to train anew.") from None
 
     def refuse_if_foreign(self) -> None:
-        if self.path.exists() and not self.path.is_dir():
-            raise UsageError(f"{self} is a file, not a folder. Choose another --out.")
-        names = set(os.listdir(self.path)) - {LOCK, *SYSTEM_FILES} if self.path.exists() else set()
-        if names and not names & {self._record.name, self._work.name}:
-            raise UsageError(f"{self} holds other files and is not a model. Choose another --out.")
+        refuse_foreign_out(self.path, "model", {self._record.name, self._work.name})
 
     # Writing: only under the lock
 

@@ -1,13 +1,16 @@
 """`run`: check a whole run file, carry out what is not yet done, and write the report."""
 
-import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from stifel_factory.core.errors import UsageError
-from stifel_factory.core.files import LOCK, SYSTEM_FILES, PathLike, local_path, sole_writer
+from stifel_factory.core.files import (
+    PathLike,
+    local_path,
+    refuse_foreign_out,
+    sole_writer,
+)
 from stifel_factory.generators.registry import import_user_module
 from stifel_factory.jobs.runner import Placement
 from stifel_factory.pipelines.jobs import Training
@@ -56,7 +59,7 @@ def run(
     if device is not None:
         _require_device(device, plan)
     folder = local_path(Path("runs", file.path.stem) if out is None else out)
-    _refuse_foreign_folder(folder)
+    refuse_foreign_out(folder, "run", {_MARK})
     with sole_writer(folder):
         (folder / _MARK).touch()
         steps = Steps(folder, vars(placement), device)
@@ -70,11 +73,3 @@ def _require_device(device: str, plan: Plan) -> None:
         from stifel_factory.models.neural.hardware import pick_device
 
         pick_device(device)
-
-
-def _refuse_foreign_folder(folder: Path) -> None:
-    if folder.is_file():
-        raise UsageError(f"{folder} is a file, not a folder. Choose another --out.")
-    names = set(os.listdir(folder)) if folder.exists() else set()
-    if _MARK not in names and names - {LOCK, *SYSTEM_FILES}:
-        raise UsageError(f"{folder} holds other files and is not a run. Choose another --out.")

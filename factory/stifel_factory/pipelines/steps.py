@@ -25,6 +25,7 @@ from stifel_factory.pipelines.outcome import Outcome, exhibits, training_facts
 from stifel_factory.pipelines.plan import Plan
 from stifel_factory.pipelines.runfile import naming
 from stifel_factory.shards.digest import content_digest
+from stifel_factory.shards.folder import Folder
 
 
 class Steps:
@@ -54,7 +55,7 @@ class Steps:
         if not is_built_in(job.recipe.generator):  # one that is being written keeps its version
             identity.append(content_digest(job.sample))
         out = self._folder("datasets", job.name, identity)
-        with self._step(_title("dataset", job.name, job.label), (out / "manifest.json").exists()):
+        with self._step(_title("dataset", job.name, job.label), Folder(out).has_manifest()):
             build(out=out, **job.arguments, **self._placement)
             if (found := Dataset(out).target.range) != job.rows:
                 raise UsageError(f"{out} has been widened to {found.brief}. Move it away.")
