@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 
 from stifel_factory import evaluate, load_model
-from stifel_factory.core.task import find_task
 from stifel_factory.models.neural.generation import generate
+from stifel_factory.tasks.base.task import find_task
 
 MODEL = Path(__file__).parents[1] / "models/reference/length"
 CASES = [(50, 1000), (200, 1000), (200, 3000), (1000, 200)]

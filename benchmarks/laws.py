@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from stifel_factory import load_model
 from stifel_factory.core.ranges import parse_range
-from stifel_factory.core.task import find_task
+from stifel_factory.tasks.base.task import find_task
 from stifel_factory.tasks.triples.hnd import Hnd
 
 REFERENCE = Path(__file__).parent.parent / "models/reference"

@@ -16,7 +16,7 @@ from unittest.mock import patch
 from stifel_factory import build, open_dataset
 from stifel_factory.streaming import fetching
 from stifel_factory.streaming.counts import RowCounts
-from stifel_factory.streaming.reading import Reading
+from stifel_factory.streaming.options import Reading
 from stifel_factory.streaming.stream import Stream, Worker
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))

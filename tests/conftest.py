@@ -23,34 +23,6 @@ os.environ |= {
     "AWS_DEFAULT_REGION": "us-east-1",
 }
 
-# They train a model, load one with torch, or start a server or a cluster. `make quick` skips them.
-SLOW = (
-    "cli/",
-    "docs/",
-    "evaluation/test_answer_room",
-    "evaluation/test_corpus",
-    "evaluation/test_explain",
-    "evaluation/test_lengths",
-    "evaluation/test_local_models",
-    "evaluation/test_real_language_model",
-    "evaluation/test_served_models",
-    "evaluation/test_workers",
-    "jobs/test_cluster",
-    "jobs/test_faults",
-    "jobs/test_chunks",
-    "models/",
-    "pipelines/",
-    "shards/test_s3",
-    "streaming/test_loader",
-    "tasks/",
-)
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.nodeid.removeprefix("tests/").startswith(SLOW):
-            item.add_marker("slow")
-
 
 @pytest.fixture(scope="session")
 def pristine(tmp_path_factory):

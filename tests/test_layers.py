@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 
 import pytest
 
-from stifel_factory.core.task import tasks
+from stifel_factory.tasks.base.task import tasks
 from support import ROOT
 
 PACKAGE = ROOT / "factory/stifel_factory"
@@ -15,6 +15,7 @@ LAYERS = [
     "tasks",
     "dataset",
     "streaming jobs",
+    "scoring",
     "models",
     "evaluation",
     "pipelines",

@@ -8,9 +8,6 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stifel_factory.core.errors import DataError, FactoryError, UsageError
-    from stifel_factory.core.generator import Generator
-    from stifel_factory.core.predictor import Unscorable
-    from stifel_factory.core.registry import register
     from stifel_factory.evaluation.evaluate import evaluate
     from stifel_factory.evaluation.explain import explain
     from stifel_factory.evaluation.loading import load_model
@@ -24,6 +21,9 @@ if TYPE_CHECKING:
     from stifel_factory.pipelines.running import run
     from stifel_factory.shards.signature import keygen
     from stifel_factory.streaming.reader import open_dataset
+    from stifel_factory.tasks.base.generator import Generator
+    from stifel_factory.tasks.base.predictor import Unscorable
+    from stifel_factory.tasks.base.registry import register
     from stifel_factory.tasks.text.generator import TextGenerator
     from stifel_factory.tasks.triples.attacks.catalogue import attack
     from stifel_factory.tasks.triples.stifel import triples
@@ -71,9 +71,9 @@ _HOMES = {
     "import_file": "jobs.importing.job",
     "export": "jobs.export",
     "run": "pipelines.running",
-    "register": "core.registry",
-    "Generator": "core.generator",
-    "Unscorable": "core.predictor",
+    "register": "tasks.base.registry",
+    "Generator": "tasks.base.generator",
+    "Unscorable": "tasks.base.predictor",
     "attack": "tasks.triples.attacks.catalogue",
     "collate": "models.text.collate",
     "Tokenizer": "models.text.tokenizer",

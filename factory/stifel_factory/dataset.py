@@ -10,18 +10,17 @@ import pyarrow.compute as pc
 
 from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.files import PathLike
-from stifel_factory.core.generator import Generator
 from stifel_factory.core.ranges import SHARD_ROWS, RowRange
-from stifel_factory.core.registry import generator_for
-from stifel_factory.core.task import Task
 from stifel_factory.shards import parquet
 from stifel_factory.shards.digest import content_digest
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Entry, Manifest, Spec, shard_name
 from stifel_factory.shards.signature import signature_fault
-from stifel_factory.tasks import TASKS
+from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.registry import generator_for
+from stifel_factory.tasks.base.splits import require_split
+from stifel_factory.tasks.base.task import TASKS, Task
 from stifel_factory.tasks.imported import is_import
-from stifel_factory.tasks.text.splits import require_split
 
 
 class ShardError(DataError):

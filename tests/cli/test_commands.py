@@ -6,6 +6,8 @@ import pytest
 
 from support import factory, factory_json, flip_bit, shard
 
+pytestmark = pytest.mark.slow
+
 
 def test_build_verify_inspect(tmp_path):
     factory("keygen", "key", cwd=tmp_path)

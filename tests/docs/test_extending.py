@@ -9,6 +9,8 @@ import pytest
 
 from support import code_blocks, documented_plugins, factory, factory_json
 
+pytestmark = pytest.mark.slow
+
 STUDY = """
 datasets.words = { generator = "reversal", set.size = 500 }
 models.gpt = { kind = "gpt", data = "words", set.steps = 2 }

@@ -19,6 +19,8 @@ from support import (
     readme_commands,
 )
 
+pytestmark = pytest.mark.slow
+
 PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("models/**/README.md")])]
 
 

@@ -12,6 +12,8 @@ from stifel_factory import evaluate, load_model
 from stifel_factory.cli.main import factory as commands
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 MODELS = ROOT / "models/reference"
 NAMES = sorted(path.name for path in MODELS.iterdir())
 

@@ -7,6 +7,8 @@ from torch import nn
 from stifel_factory import TextGenerator, build, evaluate, load_model, register, train
 from support import command
 
+pytestmark = pytest.mark.slow
+
 EQUALS, MARK = 11, 12  # after the end of the line and the ten digits
 
 

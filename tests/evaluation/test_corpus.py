@@ -4,6 +4,8 @@ from stifel_factory import evaluate, import_file, open_dataset
 from stifel_factory.evaluation.predict import predict
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
 
+pytestmark = pytest.mark.slow
+
 
 def test_wrong_and_unreadable_answers(built):
     def model(prompts):

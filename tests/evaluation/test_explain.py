@@ -6,6 +6,8 @@ from stifel_factory import Unscorable, UsageError, explain, run, train
 from stifel_factory.tasks.triples.definitions import is_pythagorean, is_stifel
 from support import ROOT, factory
 
+pytestmark = pytest.mark.slow
+
 GAP, SQUARE, PYTHAGORAS = "c - b - 1", "a**2 - 2*b - 1", "c**2 - b**2 - a**2"
 
 

@@ -8,6 +8,8 @@ from stifel_factory.cli.main import factory
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 ADDITION = ROOT / "models/reference/addition"
 SEVEN_DIGITS = "c11c0a054df28858e82888619690fe372081c583e37dac533f029c3ed5edeafb"
 

@@ -8,7 +8,9 @@ import transformers as hf
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from stifel_factory import UsageError, evaluate, load_model, run
-from stifel_factory.evaluation.asking import Asking
+from stifel_factory.evaluation.generation import Asking
+
+pytestmark = pytest.mark.slow
 
 SYMBOLS = ["<end>", *"0123456789+="]
 PROMPTS = ["1+2=", "123+456=", "77+8=", "5+5=", "9+1000="]

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stifel_factory import UsageError, evaluate, import_file
-from stifel_factory.core.task import find_task
 from stifel_factory.evaluation.predict import predict
+from stifel_factory.tasks.base.task import find_task
 from stifel_factory.tasks.triples.reading import read_yes_or_no
 
 

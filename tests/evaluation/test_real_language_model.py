@@ -13,6 +13,8 @@ from huggingface_hub import try_to_load_from_cache
 from stifel_factory import evaluate, import_file
 from support import command, free_ports, readme_commands, wait_until
 
+pytestmark = pytest.mark.slow
+
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WEIGHTS = try_to_load_from_cache(NAME, "model.safetensors")
 SUMS = """prompt,answer,split

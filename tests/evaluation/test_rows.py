@@ -7,8 +7,8 @@ import pytest
 from scipy.stats import binomtest
 
 from stifel_factory import Unscorable, UsageError, evaluate, import_file, open_dataset
-from stifel_factory.core.scores import Accuracy
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
+from stifel_factory.tasks.base.scores import Accuracy
 
 READERS = {
     "jsonl": pl.read_ndjson,

@@ -14,6 +14,8 @@ from stifel_factory.core.progress import Progress
 from stifel_factory.evaluation.predict import predict
 from support import factory, flip_bit, start_factory, wait_until
 
+pytestmark = pytest.mark.slow
+
 MODEL, KEY = "openai:adder:1b", "sk-not-a-real-key-1234"
 TESTS = [f"{n}+7=" for n in range(100, 112)]
 

@@ -5,6 +5,8 @@ import pytest
 from stifel_factory import DataError, Unscorable, evaluate, train
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def test_workers_give_the_scores_of_one_process(built, tmp_path):
     data, client = built("math", size=3000), os.getpid()

@@ -6,10 +6,13 @@ import time
 
 import dask
 import distributed  # noqa: F401  (its settings must be loaded before one is changed)
+import pytest
 
 from stifel_factory.jobs import chunks
 from stifel_factory.jobs.chunks import Chunks, do_chunk
 from stifel_factory.jobs.runner import Failure, Later, Placement, map_shards
+
+pytestmark = pytest.mark.slow
 
 
 def test_chunks_follow_the_measured_time_and_shrink_at_the_end():

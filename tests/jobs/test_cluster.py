@@ -34,6 +34,8 @@ from support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 ENVIRONMENT = WITH_TEST_PLUGINS | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 }

@@ -22,6 +22,8 @@ from support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("stop", "workers", "status"),

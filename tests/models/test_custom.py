@@ -13,6 +13,8 @@ from stifel_factory import DataError, UsageError, evaluate, load_model, train
 from stifel_factory.core.checksums import seal, unseal
 from support import documented_plugins, factory, free_ports
 
+pytestmark = pytest.mark.slow
+
 FEW = {"steps": 3, "batch_size": 8}
 
 

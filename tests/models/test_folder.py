@@ -9,6 +9,8 @@ import pytest
 from stifel_factory import DataError, load_model, train
 from stifel_factory.models.folder import Checkpoint, ModelFolder
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {"steps": 12, "width": 8, "layers": 1, "batch_size": 8}
 
 

@@ -10,6 +10,8 @@ from stifel_factory import UsageError, build, evaluate, import_file, train
 from stifel_factory.models.gbdt import summary
 from stifel_factory.tasks.triples.features import EPSILON, features
 
+pytestmark = pytest.mark.slow
+
 
 def triples_table(*rows):
     return pa.table({side: [str(row[i]) for row in rows] for i, side in enumerate("abc")})

@@ -25,6 +25,8 @@ from stifel_factory.tasks.arithmetic.lines import ArithmeticScratchpad
 from stifel_factory.tasks.boolean.lines import BooleanFormat
 from support import command, predictor_of
 
+pytestmark = pytest.mark.slow
+
 ONE_STEP = {"steps": 1, "batch_size": 2}
 
 

@@ -12,6 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from stifel_factory import DataError, UsageError, evaluate, import_file, load_model, run, train
 from support import ROOT, factory
 
+pytestmark = pytest.mark.slow
+
 ADDITION = ROOT / "models/reference/addition"
 
 

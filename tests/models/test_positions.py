@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from stifel_factory import UsageError, evaluate, load_model, train
-from stifel_factory.core.predictor import Unscorable
 from stifel_factory.models.gpt.positions.abacus import Abacus
 from stifel_factory.models.gpt.positions.coupled import Coupled
 from stifel_factory.models.gpt.positions.rope import Rope
@@ -17,8 +16,11 @@ from stifel_factory.models.gpt.positions.windowed import Windowed
 from stifel_factory.models.neural.muon import muon_step
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
 from stifel_factory.tasks.arithmetic.longhand import LonghandFormat
+from stifel_factory.tasks.base.predictor import Unscorable
 from stifel_factory.tasks.text.lines import ABSENT
 from support import predictor_of
+
+pytestmark = pytest.mark.slow
 
 SCHEMES = ["learned", "none", "rope", "abacus", "coupled", "windowed"]
 TINY = {"steps": 2, "batch_size": 4, "width": 16, "heads": 2, "layers": 2, "initial_scale": 0.3}

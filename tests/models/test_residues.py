@@ -11,6 +11,8 @@ from stifel_factory import UsageError, evaluate, explain, load_model, train
 from stifel_factory.models.residues.experts import cells_of, primes_below
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def test_small_triples_teach_it_every_attack_at_any_scale(built, tmp_path):
     model = train("residues", built("hnd", "1:+20k", n="1:1001"), tmp_path).path

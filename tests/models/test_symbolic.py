@@ -8,6 +8,8 @@ from stifel_factory.evaluation.predict import predict
 from stifel_factory.models.symbolic.search import search
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 REFERENCE = ROOT / "models/reference/symbolic"
 
 

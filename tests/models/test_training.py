@@ -11,6 +11,8 @@ from stifel_factory import DataError, UsageError, evaluate, load_model, open_dat
 from stifel_factory.core.checksums import seal, unseal
 from support import command, factory, flip_bit, free_ports, start_factory, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def weights(folder):
     return (folder / json.loads((folder / "model.json").read_text())["weights"]).read_bytes()

@@ -7,6 +7,8 @@ from stifel_factory.models.cell import long_multiplication as wiring
 from stifel_factory.tasks.triples.definitions import stifel_triple
 from support import command, predictor_of
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_siamese_model_has_its_published_size_and_limit(built, tmp_path):
     data = built("hnd", "1:+5k", n="1:1001", attacks="paper")

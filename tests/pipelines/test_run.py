@@ -21,6 +21,8 @@ from support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 SMALL = """
 [datasets.train]
 generator = "hnd"

@@ -26,6 +26,8 @@ from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.s3 import lease
 from support import factory, factory_json, problems, start_factory, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def stalled(s3, flaky, url, prefix):

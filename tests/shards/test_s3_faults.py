@@ -14,8 +14,10 @@ from s3_server import KEY, SECRET
 from stifel_factory import DataError, UsageError, build, open_dataset, verify
 from stifel_factory.jobs import worker
 from stifel_factory.shards.folder import Folder
-from stifel_factory.shards.s3 import lease, patience
+from stifel_factory.shards.s3 import lease, retry
 from support import code_blocks, free_ports, wait_until
+
+pytestmark = pytest.mark.slow
 
 ROWS = "1:+250k"
 WHOLE = ["README.md", *(f"data/{i:08}.parquet" for i in range(3)), "manifest.json"]
@@ -41,7 +43,7 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(patience, "time", clock := Clock())
+    monkeypatch.setattr(retry, "time", clock := Clock())
     monkeypatch.setattr(lease, "_SECONDS_BETWEEN_RENEWALS", 30)  # only one thread keeps the time
     return clock
 

@@ -8,6 +8,8 @@ from torch.utils.data import DataLoader
 from stifel_factory import DataError, open_dataset
 from support import flip_bit, shard
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 

@@ -8,7 +8,7 @@ import pytest
 from stifel_factory import DataError, UsageError, open_dataset
 from stifel_factory.streaming import partitioned_order
 from stifel_factory.streaming.counts import RowCounts
-from stifel_factory.streaming.reading import Reading
+from stifel_factory.streaming.options import Reading
 from stifel_factory.streaming.stream import Stream, Worker
 from stifel_factory.tasks.expressions.generator import Corpus
 

@@ -21,10 +21,12 @@ from stifel_factory import (
     train,
     verify,
 )
-from stifel_factory.core import registry
 from stifel_factory.core.randomness import permuted
 from stifel_factory.evaluation.predict import predict
 from stifel_factory.models.text import profile
+from stifel_factory.tasks.base import registry
+
+pytestmark = pytest.mark.slow
 
 PROMPTS = ["a", "aa", "é\n=", "😀 x", "⇥"]
 ANSWERS = ["1=2", "two\nlines", " ß ", "=", "0"]

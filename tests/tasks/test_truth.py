@@ -20,6 +20,8 @@ from stifel_factory import (
 from stifel_factory.evaluation.predict import predict
 from stifel_factory.tasks.triples.attacks.catalogue import ATTACKS, expand
 
+pytestmark = pytest.mark.slow
+
 ONE_STEP = {"steps": 1, "batch_size": 2}
 
 

@@ -5,8 +5,8 @@ import click
 from stifel_factory.cli import common
 
 if TYPE_CHECKING:
-    from stifel_factory.core.scores import Scores
     from stifel_factory.evaluation.suites import SuiteScores
+    from stifel_factory.tasks.base.scores import Scores
 
 
 @click.command("eval")
@@ -54,8 +54,8 @@ def command(as_json: bool, brief: bool, values: dict[str, str], **arguments: Any
     MODEL is a model's folder, module:function, a rule such as rule:gap, or a language model:
     hf:NAME for transformers, openai:NAME for the server at OPENAI_BASE_URL.
     """
-    from stifel_factory.core import scores
     from stifel_factory.evaluation.evaluate import score
+    from stifel_factory.tasks.base import scores
 
     result = score(options=values, **arguments)
     if isinstance(result, scores.Scores):
@@ -95,7 +95,7 @@ def _side_by_side(suites: "dict[str, Scores]", brief: bool) -> list[str]:
 
 
 def _by_length(result: "SuiteScores") -> list[str]:
-    from stifel_factory.core.scores import share_line
+    from stifel_factory.tasks.base.scores import share_line
 
     suites, grid = result.lengths or {}, result.grid or {}
     groups = sorted({name for scores in suites.values() for name in getattr(scores, "groups", ())})

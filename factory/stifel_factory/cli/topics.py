@@ -8,13 +8,13 @@ from typing import Any
 from stifel_factory.cli import common
 from stifel_factory.core.errors import unknown
 from stifel_factory.core.options import describe_options
-from stifel_factory.core.registry import generators
-from stifel_factory.core.scores import Json
-from stifel_factory.core.task import tasks
 from stifel_factory.models.custom.presets import KIND
 from stifel_factory.models.preset import Preset
 from stifel_factory.models.registry import KINDS, PRESETS, presets_of
 from stifel_factory.pipelines.runfile import read_run_file, shipped
+from stifel_factory.tasks.base.registry import generators
+from stifel_factory.tasks.base.scores import Json
+from stifel_factory.tasks.base.task import tasks
 from stifel_factory.tasks.triples.attacks.catalogue import expand
 from stifel_factory.tasks.triples.attacks.gallery import describe_attacks
 

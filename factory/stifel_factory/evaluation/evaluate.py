@@ -13,12 +13,8 @@ from stifel_factory.core.errors import UsageError
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.progress import log
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.replies import Reading
-from stifel_factory.core.scores import Json, Scores, as_json
-from stifel_factory.core.suites import Listed, Suite, SuiteRequest
-from stifel_factory.core.task import Question, Task
 from stifel_factory.dataset import Dataset
-from stifel_factory.evaluation.asking import take_asking
+from stifel_factory.evaluation.generation import take_asking
 from stifel_factory.evaluation.loading import ModelLike, load_model
 from stifel_factory.evaluation.model import Model
 from stifel_factory.evaluation.on_workers import OnWorkers
@@ -30,7 +26,6 @@ from stifel_factory.evaluation.rows import (
     fixed_sample,
     training_rows_of,
 )
-from stifel_factory.evaluation.scoring import Scoring
 from stifel_factory.evaluation.suites import (
     SuiteScores,
     require_fitting_arguments,
@@ -41,7 +36,12 @@ from stifel_factory.jobs.ordered import Workers, open_workers
 from stifel_factory.jobs.output import open_output
 from stifel_factory.jobs.placement import Placement
 from stifel_factory.jobs.table_file import Write, choose_format, table_writer
+from stifel_factory.scoring.scoring import Scoring
 from stifel_factory.shards.digest import content_digest
+from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.scores import Json, Scores, as_json
+from stifel_factory.tasks.base.suites import Listed, Suite, SuiteRequest
+from stifel_factory.tasks.base.task import Question, Task
 
 
 def evaluate(

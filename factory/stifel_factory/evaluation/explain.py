@@ -5,16 +5,16 @@ from functools import partial
 import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.explanation import DEGREE, SCALE, Explanation, Inquiry
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.ranges import RowRange, parse_number
-from stifel_factory.core.registry import generator_for
-from stifel_factory.core.scores import Json
-from stifel_factory.core.task import find_task, tasks
 from stifel_factory.dataset import Dataset
 from stifel_factory.evaluation.loading import ModelLike, load_model
 from stifel_factory.evaluation.model import Model
 from stifel_factory.evaluation.rows import fixed_sample
+from stifel_factory.tasks.base.explanation import DEGREE, SCALE, Explanation, Inquiry
+from stifel_factory.tasks.base.registry import generator_for
+from stifel_factory.tasks.base.scores import Json
+from stifel_factory.tasks.base.task import find_task, tasks
 
 _EXAMPLE_ROWS = 2000
 

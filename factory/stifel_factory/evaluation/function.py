@@ -6,8 +6,13 @@ from typing import Any
 import pyarrow as pa
 
 from stifel_factory.core.errors import DataError, shorten
-from stifel_factory.core.predictor import Answers, Predictor, Unscorable, answer_where_possible
-from stifel_factory.core.task import Task
+from stifel_factory.tasks.base.predictor import (
+    Answers,
+    Predictor,
+    Unscorable,
+    answer_where_possible,
+)
+from stifel_factory.tasks.base.task import Task
 
 
 class FunctionPredictor(Predictor):

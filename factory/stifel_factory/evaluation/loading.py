@@ -10,7 +10,6 @@ from stifel_factory.core.errors import DataError, UsageError, unknown
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.plugins import import_user_module
 from stifel_factory.core.ranges import parse_range
-from stifel_factory.core.task import tasks
 from stifel_factory.evaluation.function import FunctionPredictor
 from stifel_factory.evaluation.language_models.model import (
     load_language_model,
@@ -22,6 +21,7 @@ from stifel_factory.models.custom.presets import names_a_class
 from stifel_factory.models.folder import ModelFolder, ModelRecord
 from stifel_factory.models.registry import preset_of
 from stifel_factory.models.training import label_of
+from stifel_factory.tasks.base.task import tasks
 
 ModelLike = PathLike | Model | Callable[..., Any]
 

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError, shorten
-from stifel_factory.core.predictor import Predictor, Unscorable
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.replies import Reading
-from stifel_factory.core.task import Task, find_task, tasks
-from stifel_factory.evaluation.asking import Asking
+from stifel_factory.evaluation.generation import Asking
+from stifel_factory.tasks.base.predictor import Predictor, Unscorable
+from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.task import Task, find_task, tasks
 
 Column = Sequence[str | int]
 

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.predictor import Answers, Loss, Predictor
-from stifel_factory.core.task import Task, find_task
 from stifel_factory.evaluation.model import Model
 from stifel_factory.jobs.ordered import Workers
+from stifel_factory.tasks.base.predictor import Answers, Loss, Predictor
+from stifel_factory.tasks.base.task import Task, find_task
 
 _PIECES_A_THREAD = 10  # so that none waits long for the slowest
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from stifel_factory.core.task import Prediction
-from stifel_factory.evaluation.asking import take_asking
+from stifel_factory.evaluation.generation import take_asking
 from stifel_factory.evaluation.loading import ModelLike, load_model
 from stifel_factory.evaluation.model import typed_rows
+from stifel_factory.tasks.base.task import Prediction
 
 
 def predict(

@@ -10,12 +10,12 @@ from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.randomness import shuffled, words
 from stifel_factory.core.ranges import SHARD_ROWS, RowRange
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.registry import generator_for
-from stifel_factory.core.task import find_task
 from stifel_factory.dataset import Dataset
 from stifel_factory.evaluation.model import Model
+from stifel_factory.tasks.base.registry import generator_for
+from stifel_factory.tasks.base.splits import SPLITS
+from stifel_factory.tasks.base.task import find_task
 from stifel_factory.tasks.imported import is_import
-from stifel_factory.tasks.text.splits import SPLITS
 
 ALL = "all"
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from stifel_factory.core.errors import FactoryError, UsageError
-from stifel_factory.core.generator import Generator
 from stifel_factory.core.randomness import key
 from stifel_factory.core.ranges import RowRange, parse_number, parse_range
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.registry import find_generator, generator_for
-from stifel_factory.core.scores import Scores
-from stifel_factory.core.suites import Listed, Suite, SuiteRequest, listed
-from stifel_factory.core.task import Task, find_task, tasks
+from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.registry import find_generator, generator_for
+from stifel_factory.tasks.base.scores import Scores
+from stifel_factory.tasks.base.suites import Listed, Suite, SuiteRequest, listed
+from stifel_factory.tasks.base.task import Task, find_task, tasks
 
 _MAX_LENGTHS = 1024
 _MAX_GRID_SIDE = 64

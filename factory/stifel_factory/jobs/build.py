@@ -9,10 +9,8 @@ from pathlib import Path
 
 from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.files import PathLike, explain_os_errors
-from stifel_factory.core.generator import Generator
 from stifel_factory.core.progress import Progress, format_bytes, log
 from stifel_factory.core.ranges import SHARD_ROWS, RangeLike, RowRange, parse_range
-from stifel_factory.core.registry import find_generator
 from stifel_factory.jobs.make import Estimate, Order, ShardMaker, estimate, not_the_recipes_rows
 from stifel_factory.jobs.plan import Plan, make_plan, refuse_foreign_folder
 from stifel_factory.jobs.repair import mend_card
@@ -23,6 +21,8 @@ from stifel_factory.shards.entries import Entries
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Entry, Manifest, Spec, require_buildable
 from stifel_factory.shards.signature import SigningKey
+from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.registry import find_generator
 
 _SECONDS_BETWEEN_RECORDS = 1.0
 _MAX_FAILURES = 100

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from stifel_factory.core.generator import Generator
 from stifel_factory.dataset import ShardError, ShardReader
 from stifel_factory.jobs.make import not_shared, recipe_mismatch
 from stifel_factory.shards.manifest import Entry, shard_name
+from stifel_factory.tasks.base.generator import Generator
 
 Level = Literal["quick", "default", "deep"]
 

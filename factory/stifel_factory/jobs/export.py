@@ -9,11 +9,11 @@ import pyarrow as pa
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.files import PathLike, local_path
 from stifel_factory.core.progress import Progress
-from stifel_factory.core.task import Task
 from stifel_factory.dataset import Dataset
 from stifel_factory.jobs.output import is_standard_output, is_stream, open_output
 from stifel_factory.jobs.split_folder import split_folder_writer
 from stifel_factory.jobs.table_file import TABLE_FORMATS, Write, choose_format, table_writer
+from stifel_factory.tasks.base.task import Task
 
 FORMATS = ("txt", *TABLE_FORMATS)
 

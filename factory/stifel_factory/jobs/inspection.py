@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.progress import Progress
-from stifel_factory.core.scores import rows_by_value
 from stifel_factory.dataset import Dataset
 from stifel_factory.jobs.repair import warn_of_mixed_card
-from stifel_factory.tasks.text.splits import SPLITS
+from stifel_factory.tasks.base.scores import rows_by_value
+from stifel_factory.tasks.base.splits import SPLITS
 
 SAMPLED_SHARDS = 12
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from stifel_factory.core.errors import DataError
-from stifel_factory.core.generator import Generator
 from stifel_factory.core.ranges import SHARD_ROWS, RowRange
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.dataset import ShardError, ShardReader
@@ -19,6 +18,7 @@ from stifel_factory.shards import parquet
 from stifel_factory.shards.digest import content_digest
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Entry, Spec, shard_name
+from stifel_factory.tasks.base.generator import Generator
 
 _SAMPLE_ROWS = 10_000
 

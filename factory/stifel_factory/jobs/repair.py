@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from stifel_factory.core.errors import DataError
 from stifel_factory.core.progress import log
-from stifel_factory.core.registry import generator_for
 from stifel_factory.jobs.make import Made, Order, ShardMaker, estimate
 from stifel_factory.jobs.runner import Failure, Placement, map_shards
 from stifel_factory.shards.entries import Entries
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Manifest, Spec, ordinal_of, shard_name
+from stifel_factory.tasks.base.registry import generator_for
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import product
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.generator import Generator
 from stifel_factory.core.memory import memory_limit
 from stifel_factory.core.progress import format_bytes
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.jobs.placement import Placement, available_cores
+from stifel_factory.tasks.base.generator import Generator
 
 MAX_SHARD_BYTES = 2**31  # what the offsets of an Arrow string column reach
 

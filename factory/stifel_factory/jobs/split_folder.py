@@ -17,7 +17,7 @@ from stifel_factory.core.files import SYSTEM_FILES, PathLike, explain_os_errors,
 from stifel_factory.jobs.output import open_output, refuse_place_in_dataset, staging_name
 from stifel_factory.jobs.table_file import Write, table_writer
 from stifel_factory.shards.manifest import Manifest
-from stifel_factory.tasks.text.splits import SPLITS
+from stifel_factory.tasks.base.splits import SPLITS
 
 FILE_BYTES = 2**29
 """A new file is begun after this much, before compression."""

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from stifel_factory.core.extras import require_torch
 from stifel_factory.core.options import Options, parse_options
-from stifel_factory.core.predictor import Predictor
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.models.folder import Job
 from stifel_factory.models.training import Trained, Training
+from stifel_factory.tasks.base.predictor import Predictor
 
 CORPORA = ("arithmetic", "boolean", "text")
 

@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.predictor import Predictor
 from stifel_factory.core.randomness import shuffled
 from stifel_factory.core.ranges import RowRange
-from stifel_factory.core.registry import generator_for
-from stifel_factory.core.task import Question, Task, find_task
 from stifel_factory.jobs.placement import Placement
 from stifel_factory.models.folder import Arrays, Checkpoint, Job, ModelFolder, WeightsName
 from stifel_factory.streaming.reader import StreamingDataset
+from stifel_factory.tasks.base.predictor import Predictor
+from stifel_factory.tasks.base.registry import generator_for
+from stifel_factory.tasks.base.task import Question, Task, find_task
 
 SHARDS_SEARCHED_FOR_A_CLASS = 12
 NO_VALIDATION_SPLIT = "schedule=plateau or keep=best needs a validation split in the data."

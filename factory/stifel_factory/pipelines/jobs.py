@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.registry import generator_for
-from stifel_factory.core.suites import Suite
-from stifel_factory.core.task import Task, find_task
 from stifel_factory.evaluation.language_models.model import names_a_language_model
 from stifel_factory.models.preset import Preset
 from stifel_factory.pipelines.runfile import Evaluation
+from stifel_factory.tasks.base.registry import generator_for
+from stifel_factory.tasks.base.suites import Suite
+from stifel_factory.tasks.base.task import Task, find_task
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +109,7 @@ class Section:
 
     def arguments_for(self, model: ModelJob) -> dict[str, Any]:
         """For `evaluate`. Other models may stand beside a language model, without its options."""
-        asking = self.evaluation.asking.changes
+        asking = self.evaluation.generation.changes
         if not model.is_pretrained:
             asking = {
                 n: v for n, v in asking.items() if n == "reading" and self.task.answers_in_text

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.scores import Json
 from stifel_factory.dataset import Dataset
 from stifel_factory.evaluation.explain import explanation
 from stifel_factory.evaluation.model import Model
@@ -13,6 +12,7 @@ from stifel_factory.models.custom.presets import names_a_class
 from stifel_factory.models.folder import ModelFolder
 from stifel_factory.models.preset import Preset
 from stifel_factory.models.registry import preset_of
+from stifel_factory.tasks.base.scores import Json
 
 _SAMPLES = 8
 

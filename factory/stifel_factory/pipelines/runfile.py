@@ -14,8 +14,8 @@ from stifel_factory.core.encoding import encoding_of
 from stifel_factory.core.errors import FactoryError, UsageError, shorten, unknown
 from stifel_factory.core.files import PathLike, local_path
 from stifel_factory.core.options import Options, parse_options
-from stifel_factory.core.suites import SuiteRequest
-from stifel_factory.evaluation.asking import Asking
+from stifel_factory.evaluation.generation import Asking
+from stifel_factory.tasks.base.suites import SuiteRequest
 
 Size = Literal["quick", "full"]
 

@@ -14,7 +14,6 @@ from stifel_factory.core.checksums import seal, unseal
 from stifel_factory.core.errors import FactoryError, UsageError
 from stifel_factory.core.files import replace_atomically
 from stifel_factory.core.progress import log
-from stifel_factory.core.registry import generator_for
 from stifel_factory.dataset import Dataset
 from stifel_factory.evaluation.evaluate import evaluate
 from stifel_factory.evaluation.loading import load_model
@@ -30,6 +29,7 @@ from stifel_factory.pipelines.runfile import naming
 from stifel_factory.pipelines.study import Study
 from stifel_factory.shards.digest import content_digest
 from stifel_factory.shards.folder import Folder
+from stifel_factory.tasks.base.registry import generator_for
 
 
 class Steps:

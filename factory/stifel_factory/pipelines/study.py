@@ -12,8 +12,6 @@ from stifel_factory.core.files import local_path
 from stifel_factory.core.plugins import USER_MODULES
 from stifel_factory.core.randomness import require_seed
 from stifel_factory.core.ranges import RowRange
-from stifel_factory.core.suites import Suite
-from stifel_factory.core.task import Task
 from stifel_factory.dataset import Dataset
 from stifel_factory.evaluation.language_models.model import names_a_language_model
 from stifel_factory.evaluation.loading import load_model
@@ -27,8 +25,10 @@ from stifel_factory.models.registry import find_preset
 from stifel_factory.models.training import NO_VALIDATION_SPLIT, require_both_classes
 from stifel_factory.pipelines.jobs import DataJob, ModelJob, Section, TrainingJob, Trial
 from stifel_factory.pipelines.runfile import DatasetStep, Evaluation, ModelStep, RunFile, naming
+from stifel_factory.tasks.base.splits import require_split
+from stifel_factory.tasks.base.suites import Suite
+from stifel_factory.tasks.base.task import Task
 from stifel_factory.tasks.imported import is_import
-from stifel_factory.tasks.text.splits import require_split
 
 _SAMPLE_ROWS = 1000
 _SHARDS_SEARCHED = 12

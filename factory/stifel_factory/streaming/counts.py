@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.generator import Generator
 from stifel_factory.core.ranges import SHARD_ROWS
-from stifel_factory.core.registry import generator_for
 from stifel_factory.dataset import Dataset
 from stifel_factory.streaming.fetching import Fetcher, is_remote
+from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.registry import generator_for
 
 
 class RowCounts:

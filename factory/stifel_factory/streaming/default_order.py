@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from stifel_factory.dataset import Dataset
 from stifel_factory.streaming.counts import RowCounts
+from stifel_factory.streaming.options import Reading
 from stifel_factory.streaming.order import Place, Step, too_few_rows
 from stifel_factory.streaming.pools import Part, Pool, PoolReader, Rows, joined
-from stifel_factory.streaming.reading import Reading
 
 
 class _Piece(NamedTuple):

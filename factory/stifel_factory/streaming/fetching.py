@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 
 from stifel_factory.core.ahead import ahead
 from stifel_factory.core.ranges import SHARD_ROWS, RowRange
-from stifel_factory.core.registry import generator_for
 from stifel_factory.dataset import Dataset
 from stifel_factory.shards import parquet
-from stifel_factory.tasks.text.splits import require_split
+from stifel_factory.tasks.base.registry import generator_for
+from stifel_factory.tasks.base.splits import require_split
 
 AHEAD_BYTES = 2**28
 """The most decoded text that is read ahead as shards, and again as pools."""

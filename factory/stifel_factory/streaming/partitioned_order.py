@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.streaming.counts import RowCounts
+from stifel_factory.streaming.options import Reading
 from stifel_factory.streaming.order import Place, Step
 from stifel_factory.streaming.pools import Part, Pool, PoolReader, Rows, joined
-from stifel_factory.streaming.reading import Reading
 from stifel_factory.streaming.rounds import Rounds, Span, share
 
 

@@ -16,7 +16,7 @@ from stifel_factory.core.randomness import shuffled
 from stifel_factory.core.ranges import SHARD_ROWS
 from stifel_factory.dataset import Dataset
 from stifel_factory.streaming.fetching import AHEAD_BYTES, Fetcher, in_split
-from stifel_factory.streaming.reading import Reading
+from stifel_factory.streaming.options import Reading
 
 MAX_HELD_BYTES = 2**31
 """The most text in the pools that one reader takes rows from at the same time."""

@@ -13,7 +13,7 @@ from stifel_factory.dataset import Dataset, ShardReader, finished_manifest, trus
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Entry, Spec, dataset_digest
 from stifel_factory.streaming.counts import RowCounts
-from stifel_factory.streaming.reading import Reading
+from stifel_factory.streaming.options import Reading
 from stifel_factory.streaming.stream import Stream
 
 if TYPE_CHECKING:

@@ -12,10 +12,10 @@ from stifel_factory.core.recipe import canonical_json
 from stifel_factory.dataset import Dataset
 from stifel_factory.streaming.counts import RowCounts
 from stifel_factory.streaming.default_order import DefaultOrder
+from stifel_factory.streaming.options import Reading
 from stifel_factory.streaming.order import Order, Place
 from stifel_factory.streaming.partitioned_order import PartitionedOrder
 from stifel_factory.streaming.pools import PoolReader
-from stifel_factory.streaming.reading import Reading
 
 Position = dict[str, int | str]
 

@@ -11,7 +11,7 @@ from stifel_factory.core.errors import UsageError
 from stifel_factory.core.randomness import key
 from stifel_factory.dataset import Dataset
 from stifel_factory.streaming.counts import RowCounts
-from stifel_factory.streaming.reading import Reading
+from stifel_factory.streaming.options import Reading
 from stifel_factory.streaming.stream import Stream, Worker
 
 _ROWS_A_TURN = 256

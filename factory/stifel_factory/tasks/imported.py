@@ -7,8 +7,8 @@ import pyarrow as pa
 from pydantic import PrivateAttr
 
 from stifel_factory.core.errors import DataError
-from stifel_factory.core.generator import Generator
 from stifel_factory.core.recipe import Recipe
+from stifel_factory.tasks.base.generator import Generator
 
 
 class Imported(Generator):

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from stifel_factory.core.predictor import Unscorable
-from stifel_factory.core.scores import Json
+from stifel_factory.tasks.base.predictor import Unscorable
+from stifel_factory.tasks.base.scores import Json
 
 
 class Request(NamedTuple):

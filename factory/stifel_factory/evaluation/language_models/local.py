@@ -12,14 +12,14 @@ import xxhash
 
 from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.core.extras import require_extra, require_torch
-from stifel_factory.core.predictor import Unscorable
-from stifel_factory.core.scores import Json
 from stifel_factory.evaluation.language_models.backend import (
     Backend,
     Completed,
     Completion,
     Request,
 )
+from stifel_factory.tasks.base.predictor import Unscorable
+from stifel_factory.tasks.base.scores import Json
 
 
 class Local(Backend):

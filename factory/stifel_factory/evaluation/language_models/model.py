@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.predictor import Answers, Predictor, Unscorable
 from stifel_factory.core.progress import log
-from stifel_factory.core.replies import CutOff, Reading
-from stifel_factory.core.scores import Json
-from stifel_factory.core.task import Task
 from stifel_factory.evaluation.language_models.backend import Backend, Completion, Request
 from stifel_factory.evaluation.language_models.cache import ReplyCache
 from stifel_factory.evaluation.language_models.local import Local
 from stifel_factory.evaluation.language_models.prompts import Prompter
 from stifel_factory.evaluation.language_models.server import Served
 from stifel_factory.evaluation.model import Model
+from stifel_factory.tasks.base.predictor import Answers, Predictor, Unscorable
+from stifel_factory.tasks.base.replies import CutOff, Reading
+from stifel_factory.tasks.base.scores import Json
+from stifel_factory.tasks.base.task import Task
 
 _TOKENS_STEP = 32
 _TOKENS_FOR_PROSE = 224

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.randomness import shuffled
-from stifel_factory.core.task import Row, Task
+from stifel_factory.tasks.base.task import Row, Task
 
 _CANDIDATES_AN_EXAMPLE = 20
 

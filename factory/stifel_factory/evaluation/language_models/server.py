@@ -7,15 +7,15 @@ from typing import Any
 
 from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.core.extras import require_extra
-from stifel_factory.core.predictor import Unscorable
 from stifel_factory.core.progress import log
-from stifel_factory.core.scores import Json
 from stifel_factory.evaluation.language_models.backend import (
     Backend,
     Completed,
     Completion,
     Request,
 )
+from stifel_factory.tasks.base.predictor import Unscorable
+from stifel_factory.tasks.base.scores import Json
 
 _RETRIES = 4
 _MAX_OUTAGES_IN_A_ROW = 50

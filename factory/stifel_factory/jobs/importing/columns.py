@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from stifel_factory.core.errors import UsageError, shorten, unknown
-from stifel_factory.core.importer import Importer, Record, unquote
 from stifel_factory.jobs.importing.source import BadLineError, Cells, require_short
+from stifel_factory.tasks.base.importer import Importer, Record, unquote
 
 Kind = type[Importer]
 

@@ -12,9 +12,7 @@ import pyarrow as pa
 
 from stifel_factory.core.errors import DataError, UsageError, shorten, unknown
 from stifel_factory.core.files import PathLike, explain_os_errors, local_path
-from stifel_factory.core.importer import Importer
 from stifel_factory.core.ranges import SHARD_ROWS, RowRange
-from stifel_factory.core.task import tasks
 from stifel_factory.jobs.build import BuildResult, build_into
 from stifel_factory.jobs.importing.columns import Columns, Kind
 from stifel_factory.jobs.importing.records import read_examples
@@ -22,6 +20,8 @@ from stifel_factory.jobs.importing.source import BadLineError, Cells, Source
 from stifel_factory.jobs.runner import Placement
 from stifel_factory.shards.digest import content_digest
 from stifel_factory.shards.folder import Folder
+from stifel_factory.tasks.base.importer import Importer
+from stifel_factory.tasks.base.task import tasks
 from stifel_factory.tasks.imported import IMPORTED
 
 _MISTAKES_SHOWN = 10

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from stifel_factory.core.errors import shorten
 from stifel_factory.jobs.importing.columns import Columns, folded
 from stifel_factory.jobs.importing.source import BadLineError, Cells, Source, is_comment
-from stifel_factory.tasks.text.splits import SPLIT_NAMES
+from stifel_factory.tasks.base.splits import SPLIT_NAMES
 
 MAX_DOCUMENT_BYTES = 100 * 10**6
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from stifel_factory.core.errors import shorten
 from stifel_factory.core.escaping import without_formula_guard
-from stifel_factory.core.importer import unquote
 from stifel_factory.core.progress import log
 from stifel_factory.jobs.importing.columns import Columns, Kind, folded
 from stifel_factory.jobs.importing.source import (
@@ -20,6 +19,7 @@ from stifel_factory.jobs.importing.source import (
     is_comment,
     require_short,
 )
+from stifel_factory.tasks.base.importer import unquote
 
 _DELIMITERS = "\t;|, "  # a comma or a space may be inside a number, so they come last
 _NUMBER_LIKE = re.compile(r"[-+−]?[0-9][0-9.,'’_\s]*+(?:[eE][-+]?[0-9]+)?")

@@ -7,13 +7,13 @@ import pyarrow as pa
 import safetensors.numpy
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.predictor import Answers, Loss, Predictor, answer_where_possible
 from stifel_factory.core.randomness import Rng, words
 from stifel_factory.models.folder import Job
 from stifel_factory.models.preset import Settings
 from stifel_factory.models.text.profile import PROFILE, CorpusProfile, training_rows
 from stifel_factory.models.text.tokenizer import END, UNKNOWN, UNKNOWN_SYMBOL, Integers, Lines
 from stifel_factory.models.training import Trained, Training
+from stifel_factory.tasks.base.predictor import Answers, Loss, Predictor, answer_where_possible
 
 _LONGEST_SAMPLE = 200
 _MAX_SYMBOLS = 4096

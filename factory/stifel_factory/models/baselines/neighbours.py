@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from stifel_factory.core.digits import string_buffers
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.limbs import longest
-from stifel_factory.core.predictor import Answers, Predictor
 from stifel_factory.core.randomness import words
 from stifel_factory.models.folder import Arrays, Job
 from stifel_factory.models.preset import Settings
 from stifel_factory.models.training import Trained, Training
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
 from stifel_factory.tasks.arithmetic.lines import pad_operands
+from stifel_factory.tasks.base.predictor import Answers, Predictor
 
 MAX_LINES = 2_000_000
 

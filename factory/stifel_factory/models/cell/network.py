@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.predictor import Answers, Predictor
 from stifel_factory.models.cell import long_multiplication as wiring
 from stifel_factory.models.cell.long_multiplication import INPUTS, REACHABLE, Digits, address
 from stifel_factory.models.cell.presets import CellSettings
 from stifel_factory.models.folder import Job
 from stifel_factory.models.neural.network import Network
+from stifel_factory.tasks.base.predictor import Answers, Predictor
 
 
 def _right_step(x: Digits, y: Digits, accumulator: Digits, carry: Digits) -> tuple[Digits, Digits]:

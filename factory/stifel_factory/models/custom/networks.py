@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from stifel_factory.core.errors import DataError, UsageError, shorten
 from stifel_factory.core.limbs import NO_DIGIT, longest, to_digits
-from stifel_factory.core.predictor import Answers, Unscorable
 from stifel_factory.models.custom.classes import find_class
 from stifel_factory.models.custom.presets import (
     CustomLanguageSettings,
@@ -22,9 +21,10 @@ from stifel_factory.models.custom.presets import (
 )
 from stifel_factory.models.folder import Job
 from stifel_factory.models.neural.generation import Decoder
-from stifel_factory.models.neural.language_model import LanguageModel
 from stifel_factory.models.neural.network import Verifier
+from stifel_factory.models.neural.text_network import LanguageModel
 from stifel_factory.models.training import Training
+from stifel_factory.tasks.base.predictor import Answers, Unscorable
 from stifel_factory.tasks.triples.definitions import SIDES
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from stifel_factory.core.limbs import Floats
-from stifel_factory.core.task import find_task
 from stifel_factory.dataset import ShardReader
 from stifel_factory.shards.manifest import Entry
+from stifel_factory.tasks.base.task import find_task
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,16 @@ import pyarrow as pa
 from stifel_factory.core.ahead import ahead
 from stifel_factory.core.extras import openmp_is_doubled
 from stifel_factory.core.limbs import Floats
-from stifel_factory.core.predictor import Answers, Predictor
 from stifel_factory.core.progress import Progress, log
 from stifel_factory.core.ranges import SHARD_ROWS
-from stifel_factory.core.task import Task, find_task
 from stifel_factory.jobs.ordered import open_workers
 from stifel_factory.models.folder import Arrays, Job
 from stifel_factory.models.gbdt.examples import ExampleReader, as_matrix
 from stifel_factory.models.gbdt.presets import TreeSettings
 from stifel_factory.models.gbdt.summary import Summary
 from stifel_factory.models.training import Trained, Training, one_class_error
+from stifel_factory.tasks.base.predictor import Answers, Predictor
+from stifel_factory.tasks.base.task import Task, find_task
 
 _READERS = 2
 _ROWS_FOR_BINS = 100_000

@@ -14,7 +14,7 @@ from stifel_factory.models.gpt.layers import Block, Cache, attend
 from stifel_factory.models.gpt.positions.base import Positions
 from stifel_factory.models.gpt.positions.choice import positions_for
 from stifel_factory.models.gpt.settings import GptSettings
-from stifel_factory.models.neural.language_model import TOKENS_AT_ONCE, LanguageModel
+from stifel_factory.models.neural.text_network import TOKENS_AT_ONCE, LanguageModel
 from stifel_factory.tasks.text.lines import Coordinates
 
 _LONGEST_SPAN = 64

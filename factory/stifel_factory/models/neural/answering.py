@@ -9,12 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stifel_factory.core.predictor import Answers, Unscorable, answer_where_possible
-from stifel_factory.core.replies import CutOff
 from stifel_factory.models.neural.generation import Decoder, generate
 from stifel_factory.models.text.profile import CorpusProfile
 from stifel_factory.models.text.settings import LanguageSettings
 from stifel_factory.models.text.tokenizer import END, UNKNOWN, UNKNOWN_SYMBOL, Integers
+from stifel_factory.tasks.base.predictor import Answers, Unscorable, answer_where_possible
+from stifel_factory.tasks.base.replies import CutOff
 
 _UNFINISHED = "…"
 _SPARE_ROOM = 4  # times the likely length, where the right answer is not known

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from stifel_factory.core.errors import DataError, shorten
-from stifel_factory.core.predictor import Predictor
 from stifel_factory.core.progress import Progress
 from stifel_factory.core.randomness import key
 from stifel_factory.models.neural.hardware import mean_over_ranks, seed_step
 from stifel_factory.models.neural.optimisers import Optimisers
 from stifel_factory.models.neural.settings import LoopSettings
 from stifel_factory.models.training import Training
+from stifel_factory.tasks.base.predictor import Predictor
 
 _STEPS_A_LOG_LINE = 50
 

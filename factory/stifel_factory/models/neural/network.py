@@ -8,14 +8,14 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from stifel_factory.core.predictor import Answers, Loss, Predictor
 from stifel_factory.core.randomness import key
-from stifel_factory.core.task import find_task
 from stifel_factory.models.folder import Job
 from stifel_factory.models.neural.hardware import explain_memory, pick_device, process_group
 from stifel_factory.models.neural.loop import Loop, Trainable
 from stifel_factory.models.neural.settings import LoopSettings
 from stifel_factory.models.training import Trained, Training
+from stifel_factory.tasks.base.predictor import Answers, Loss, Predictor
+from stifel_factory.tasks.base.task import find_task
 
 
 class Network(Trainable, Predictor):

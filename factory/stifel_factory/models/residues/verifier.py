@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
-from stifel_factory.core.predictor import Answers, Predictor
 from stifel_factory.core.progress import log
 from stifel_factory.models.folder import Job
 from stifel_factory.models.residues.experts import Expert, cells_of, primes_below, train_expert
 from stifel_factory.models.residues.presets import ResidueSettings
 from stifel_factory.models.training import Trained, Training, require_both_classes
+from stifel_factory.tasks.base.predictor import Answers, Predictor
 from stifel_factory.tasks.triples.definitions import SIDES
 
 _PRIMES_AT_ONCE = 8

@@ -8,13 +8,13 @@ import safetensors.numpy
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.limbs import Floats, to_float64
-from stifel_factory.core.predictor import Answers, Predictor
 from stifel_factory.core.randomness import shuffled
 from stifel_factory.models.folder import Job
 from stifel_factory.models.symbolic.formula import Formula, Term
 from stifel_factory.models.symbolic.presets import SymbolicSettings
 from stifel_factory.models.symbolic.search import search
 from stifel_factory.models.training import Trained, Training
+from stifel_factory.tasks.base.predictor import Answers, Predictor
 from stifel_factory.tasks.pendulum.energy import STATE
 
 _ROWS_A_TERM = 4

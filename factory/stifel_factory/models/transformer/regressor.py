@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.limbs import to_digits, to_float64
-from stifel_factory.core.predictor import Answers, answer_where_possible
 from stifel_factory.models.folder import Job
 from stifel_factory.models.neural.network import Network
 from stifel_factory.models.training import Training
 from stifel_factory.models.transformer.layers import encoder
 from stifel_factory.models.transformer.presets import TransformerSettings
+from stifel_factory.tasks.base.predictor import Answers, answer_where_possible
 from stifel_factory.tasks.pendulum.energy import DECIMALS, STATE
 
 _WHOLE_DIGITS = 4

@@ -6,10 +6,10 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from stifel_factory.core.errors import shorten
-from stifel_factory.core.formatting import failure_line, percent, percent_interval
-from stifel_factory.core.scores import Json, Metric
 from stifel_factory.pipelines.jobs import Section
 from stifel_factory.pipelines.outcome import Outcome
+from stifel_factory.tasks.base.formatting import failure_line, percent, percent_interval
+from stifel_factory.tasks.base.scores import Json, Metric
 
 _AXES = ("scales", "lengths", "grid")
 

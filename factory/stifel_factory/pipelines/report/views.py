@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from stifel_factory.core.errors import UsageError, unknown
-from stifel_factory.core.formatting import percent
-from stifel_factory.core.task import tasks
 from stifel_factory.evaluation.canvas import Picture
 from stifel_factory.pipelines.jobs import Section
 from stifel_factory.pipelines.outcome import Outcome
 from stifel_factory.pipelines.report import figures, tables, triple_figures
+from stifel_factory.tasks.base.formatting import percent
+from stifel_factory.tasks.base.task import tasks
 
 Block = tables.Table | tables.Listing | Picture
 Maker = Callable[[Section, list[Outcome]], Sequence[Block]]

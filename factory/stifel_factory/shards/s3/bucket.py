@@ -12,7 +12,7 @@ from botocore import exceptions
 from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.shards.s3 import faults
 from stifel_factory.shards.s3.client import content_md5, current_client, forget_credentials
-from stifel_factory.shards.s3.patience import Patience
+from stifel_factory.shards.s3.retry import Patience
 from stifel_factory.shards.store import AccessError
 
 _ADDRESS = re.compile(r"s3://(?P<bucket>[\w.-]+)(?P<prefix>(/[^/]+)*)/*")

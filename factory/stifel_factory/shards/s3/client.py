@@ -44,7 +44,7 @@ def _client(process: int, settings: frozenset[tuple[str, str]]) -> Client:
         connect_timeout=5,
         read_timeout=30,
         max_pool_connections=CONNECTIONS + 2,
-        retries={"mode": "standard", "total_max_attempts": 1},  # see patience.py
+        retries={"mode": "standard", "total_max_attempts": 1},  # see retry.py
         # GCS and older MinIO refuse the CRC header that would go with every put.
         request_checksum_calculation="when_required",
         # A damaged shard must reach our own hashes, so that --repair can mend it.

@@ -13,14 +13,14 @@ from pydantic import Field, field_validator, model_validator
 from stifel_factory.core.arrays import interleaved, picked
 from stifel_factory.core.randomness import fractions, words
 from stifel_factory.core.ranges import RowRange, parse_decimal, parse_range
-from stifel_factory.core.task import Row
 from stifel_factory.tasks.arithmetic.hardness import HARD, is_hard
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
 from stifel_factory.tasks.arithmetic.operands import Draws, hard_pairs, ordinary_pairs
 from stifel_factory.tasks.arithmetic.pairs import Pairs
+from stifel_factory.tasks.base.splits import COLUMNS, DISJOINT_SHARES, SPLITS, Shares
+from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.expressions.generator import spell_levels
 from stifel_factory.tasks.expressions.language import Node
-from stifel_factory.tasks.text.splits import COLUMNS, DISJOINT_SHARES, SPLITS, Shares
 
 MAX_LENGTH = 1_024
 

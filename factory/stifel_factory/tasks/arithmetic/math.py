@@ -15,6 +15,7 @@ from stifel_factory.core.arrays import decimal, flags, from_numpy, from_texts, i
 from stifel_factory.core.randomness import Rng, Rngs, key, keys, remainders, words
 from stifel_factory.tasks.arithmetic import language as arithmetic
 from stifel_factory.tasks.arithmetic.lengths import ByLength
+from stifel_factory.tasks.base.splits import COLUMNS, SPLITS
 from stifel_factory.tasks.expressions.generator import (
     MAX_DEPTH,
     MAX_OPERAND_DIGITS,
@@ -27,7 +28,6 @@ from stifel_factory.tasks.expressions.language import (
     respell_numbers,
     reverse_numbers,
 )
-from stifel_factory.tasks.text.splits import COLUMNS, SPLITS
 
 _ROUNDS_BETWEEN_DOUBTS = 200
 _TRACED_BLOCK_ROWS = 2**11

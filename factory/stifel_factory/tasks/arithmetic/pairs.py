@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from stifel_factory.core.arrays import flags, from_numpy, in_blocks, joined, picked
 from stifel_factory.core.limbs import longest, to_integers
 from stifel_factory.core.ranges import MAX_NUMBER_DIGITS
-from stifel_factory.core.task import Row
 from stifel_factory.tasks.arithmetic.columns import calculate
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
+from stifel_factory.tasks.base.splits import COLUMNS, SPLITS
+from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.expressions.generator import Numbers
 from stifel_factory.tasks.expressions.twins import first_twin_of_pairs
-from stifel_factory.tasks.text.splits import COLUMNS, SPLITS
 
 _BLOCK_DIGITS = 2**21
 _BLOCK_ROWS = 2**15

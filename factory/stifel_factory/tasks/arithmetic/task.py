@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stifel_factory.core.scores import Line, Metric
-from stifel_factory.core.task import Row
 from stifel_factory.tasks.arithmetic.addition import Addition
 from stifel_factory.tasks.arithmetic.importer import ArithmeticImporter
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
 from stifel_factory.tasks.arithmetic.lines import ArithmeticFormat
 from stifel_factory.tasks.arithmetic.math import Math
+from stifel_factory.tasks.base.scores import Line, Metric
+from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.expressions.task import ExpressionTask
 from stifel_factory.tasks.text.scores import CorpusScorer, CorpusScores, Value
 

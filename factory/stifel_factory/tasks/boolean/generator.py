@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from stifel_factory.core.arrays import picked
 from stifel_factory.core.randomness import Rng, words
 from stifel_factory.core.ranges import RowRange
+from stifel_factory.tasks.base.splits import COLUMNS, SPLITS
 from stifel_factory.tasks.boolean import language as boolean
 from stifel_factory.tasks.expressions.generator import (
     MAX_DEPTH,
@@ -18,7 +19,6 @@ from stifel_factory.tasks.expressions.generator import (
     spell_levels,
 )
 from stifel_factory.tasks.expressions.language import MAX_TOKENS, Expression, Node
-from stifel_factory.tasks.text.splits import COLUMNS, SPLITS
 
 MAX_CHAIN_DEPTH = 32  # beyond it, many lines have more symbols than the parser reads
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from stifel_factory.core.predictor import Answers
-from stifel_factory.core.scores import Accuracy, Flags, Line, Metric
-from stifel_factory.core.task import Row
+from stifel_factory.tasks.base.predictor import Answers
+from stifel_factory.tasks.base.scores import Accuracy, Flags, Line, Metric
+from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.boolean.generator import Boolean
 from stifel_factory.tasks.boolean.importer import BooleanImporter
 from stifel_factory.tasks.boolean.language import LANGUAGE

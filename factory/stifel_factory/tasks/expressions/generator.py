@@ -12,18 +12,10 @@ from pydantic import Field, field_validator, model_validator
 
 from stifel_factory.core.arrays import joined, picked, to_numpy
 from stifel_factory.core.errors import UsageError, unknown
-from stifel_factory.core.generator import Generator
 from stifel_factory.core.randomness import Rng, keys, remainders, words
 from stifel_factory.core.ranges import RowRange, parse_number, parse_range
-from stifel_factory.core.task import Row
-from stifel_factory.tasks.expressions.language import (
-    Expression,
-    Language,
-    group_of,
-    reverse_numbers,
-)
-from stifel_factory.tasks.expressions.twins import first_twin
-from stifel_factory.tasks.text.splits import (
+from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.splits import (
     COLUMNS,
     DISJOINT_SHARES,
     SPLITS,
@@ -33,6 +25,14 @@ from stifel_factory.tasks.text.splits import (
     split_at,
     split_of_expression,
 )
+from stifel_factory.tasks.base.task import Row
+from stifel_factory.tasks.expressions.language import (
+    Expression,
+    Language,
+    group_of,
+    reverse_numbers,
+)
+from stifel_factory.tasks.expressions.twins import first_twin
 
 MAX_OPERAND_DIGITS = 100
 MAX_DEPTH = 4

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from stifel_factory.core.errors import shorten
-from stifel_factory.core.importer import Converted, Record, unquote
 from stifel_factory.core.progress import log
+from stifel_factory.tasks.base.importer import Converted, Record, unquote
 from stifel_factory.tasks.expressions.language import Language, group_of, reverse_numbers
 from stifel_factory.tasks.text.importer import CorpusImporter
 

@@ -7,12 +7,12 @@ import pyarrow.compute as pc
 
 from stifel_factory.core.randomness import Words
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.task import Row
+from stifel_factory.tasks.base.splits import COLUMNS, SPLITS
+from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.expressions.language import Language, group_of
 from stifel_factory.tasks.expressions.lines import is_reversed, reverse_each
 from stifel_factory.tasks.expressions.twins import twin_hashes
 from stifel_factory.tasks.text.scores import Value
-from stifel_factory.tasks.text.splits import COLUMNS, SPLITS
 from stifel_factory.tasks.text.task import CorpusTask
 
 

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import field_validator
 
-from stifel_factory.core.generator import Generator
 from stifel_factory.core.limbs import Floats
 from stifel_factory.core.randomness import fractions, scramble, words
 from stifel_factory.core.ranges import parse_decimal
-from stifel_factory.core.task import Row
+from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.pendulum import energy as pendulum
 
 _G = pendulum.GRAVITY_HUNDREDTHS / 100

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from stifel_factory.core.limbs import to_float64
-from stifel_factory.core.predictor import Answers
-from stifel_factory.core.scores import Accuracy, Flags, Line, Scorer, Scores
+from stifel_factory.tasks.base.predictor import Answers
+from stifel_factory.tasks.base.scores import Accuracy, Flags, Line, Scorer, Scores
 
 _JOULES_COUNTED_RIGHT = 1.0
 

@@ -6,13 +6,13 @@ from typing import Any
 import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.explanation import Explanation, Inquiry
 from stifel_factory.core.limbs import to_float64
-from stifel_factory.core.predictor import Predictor, Unscorable
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.replies import Reading
-from stifel_factory.core.scores import Json, Metric
-from stifel_factory.core.task import Prediction, Question, Row, Task
+from stifel_factory.tasks.base.explanation import Explanation, Inquiry
+from stifel_factory.tasks.base.predictor import Predictor, Unscorable
+from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.scores import Json, Metric
+from stifel_factory.tasks.base.task import Prediction, Question, Row, Task
 from stifel_factory.tasks.imported import is_import
 from stifel_factory.tasks.pendulum.energy import COLUMNS, STATE, energy, read_fixed, spell_fixed
 from stifel_factory.tasks.pendulum.generator import Pendulum

@@ -5,7 +5,7 @@ import math
 from pydantic import Field
 
 from stifel_factory.core.randomness import Rng
-from stifel_factory.core.task import Row
+from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.text.generator import Example, TextGenerator
 
 _LARGEST_GROUP = 10

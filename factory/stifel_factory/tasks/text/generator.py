@@ -6,16 +6,16 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from stifel_factory.core.errors import DataError, shorten
-from stifel_factory.core.generator import Generator
 from stifel_factory.core.randomness import Rng, permuted, words
 from stifel_factory.core.ranges import RowRange
-from stifel_factory.core.task import Row
-from stifel_factory.tasks.text.splits import (
+from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.splits import (
     DISJOINT_SHARES,
     Shares,
     read_shares,
     split_of_expression,
 )
+from stifel_factory.tasks.base.task import Row
 
 Example = Sequence[str | int]
 

@@ -4,8 +4,8 @@ import re
 from typing import ClassVar
 
 from stifel_factory.core.errors import UsageError, shorten, unknown
-from stifel_factory.core.importer import Converted, Importer, Record, unquote
-from stifel_factory.tasks.text.splits import (
+from stifel_factory.tasks.base.importer import Converted, Importer, Record, unquote
+from stifel_factory.tasks.base.splits import (
     DISJOINT_SHARES,
     SPLIT_NAMES,
     SPLITS,

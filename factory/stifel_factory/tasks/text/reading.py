@@ -2,7 +2,7 @@
 
 import re
 
-from stifel_factory.core.replies import Reading
+from stifel_factory.tasks.base.replies import Reading
 
 _THOUGHTS = re.compile(r"\A.*</think>\s*|<think>.*", re.DOTALL)
 _BOX = re.compile(r"\\boxed\s*\{((?:[^{}]|\{[^{}]*\})*+)\}")

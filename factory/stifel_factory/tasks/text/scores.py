@@ -10,12 +10,20 @@ from typing import ClassVar, Protocol
 import numpy as np
 import pyarrow as pa
 
-from stifel_factory.core.formatting import failure_line, percent
-from stifel_factory.core.predictor import Answers
 from stifel_factory.core.randomness import Words
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.replies import Reading
-from stifel_factory.core.scores import Accuracy, Flags, Json, Line, Scorer, Scores, rows_by_value
+from stifel_factory.tasks.base.formatting import failure_line, percent
+from stifel_factory.tasks.base.predictor import Answers
+from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.scores import (
+    Accuracy,
+    Flags,
+    Json,
+    Line,
+    Scorer,
+    Scores,
+    rows_by_value,
+)
 
 Value = int | str
 """An answer as it is compared: a value of the task's language, or else text."""

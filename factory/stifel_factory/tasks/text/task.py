@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from stifel_factory.core.errors import FactoryError
-from stifel_factory.core.formatting import three_places
-from stifel_factory.core.predictor import Answers
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.registry import generator_for
-from stifel_factory.core.replies import Reading
-from stifel_factory.core.scores import Metric
-from stifel_factory.core.task import Prediction, Question, Row, Task, find_task
+from stifel_factory.tasks.base.formatting import three_places
+from stifel_factory.tasks.base.predictor import Answers
+from stifel_factory.tasks.base.registry import generator_for
+from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.scores import Metric
+from stifel_factory.tasks.base.splits import SPLITS
+from stifel_factory.tasks.base.task import Prediction, Question, Row, Task, find_task
 from stifel_factory.tasks.text.gcd import Gcd
 from stifel_factory.tasks.text.generator import TextGenerator
 from stifel_factory.tasks.text.importer import TextImporter
@@ -23,7 +24,6 @@ from stifel_factory.tasks.text.lines import LineFormat
 from stifel_factory.tasks.text.modular import Modular
 from stifel_factory.tasks.text.reading import NUMBERS, Notation, read_text
 from stifel_factory.tasks.text.scores import CorpusScorer, Trained, Value
-from stifel_factory.tasks.text.splits import SPLITS
 
 _TWIN_METRICS = {"share twins": Metric(("share_twins",)), "on twins": Metric(("twins", "accuracy"))}
 

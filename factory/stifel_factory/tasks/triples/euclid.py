@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from stifel_factory.core.errors import unknown
-from stifel_factory.core.generator import Generator
 from stifel_factory.core.randomness import Rng, fractions, words
 from stifel_factory.core.ranges import RowRange, parse_range
-from stifel_factory.core.task import Row
+from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.triples.attacks.catalogue import NO_ATTACK
 from stifel_factory.tasks.triples.definitions import SIDES, Triple, is_pythagorean
 

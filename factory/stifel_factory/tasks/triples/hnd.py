@@ -23,7 +23,6 @@ from stifel_factory.core.arrays import (
 )
 from stifel_factory.core.digits import Quadratic, quadratic_text, successor_of_even
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.generator import Generator
 from stifel_factory.core.limbs import (
     Limbs,
     limbs_of,
@@ -34,7 +33,8 @@ from stifel_factory.core.limbs import (
 )
 from stifel_factory.core.randomness import fractions, limbs_below, words
 from stifel_factory.core.ranges import RowRange, parse_decimal, parse_number, parse_range
-from stifel_factory.core.task import Row
+from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.triples.attacks.catalogue import (
     ATTACKS,
     NO_ATTACK,

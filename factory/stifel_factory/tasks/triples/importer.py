@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.importer import Converted, Importer, Record, unquote
+from stifel_factory.tasks.base.importer import Converted, Importer, Record, unquote
 from stifel_factory.tasks.triples.attacks.catalogue import NO_ATTACK
 from stifel_factory.tasks.triples.definitions import LABELS, SIDES, is_pythagorean, is_stifel
 from stifel_factory.tasks.triples.numbers import read_whole_number

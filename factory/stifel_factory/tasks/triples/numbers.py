@@ -3,8 +3,8 @@
 import re
 
 from stifel_factory.core.errors import shorten
-from stifel_factory.core.importer import unquote
 from stifel_factory.core.ranges import require_readable_length
+from stifel_factory.tasks.base.importer import unquote
 
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?P<mark>[,.'’_\s])(?:[0-9]{2,3}(?P=mark))*[0-9]{3}")
 _SCIENTIFIC = re.compile(r"[0-9]+(?:[.,][0-9]*)?[eE][+-]?[0-9]+")

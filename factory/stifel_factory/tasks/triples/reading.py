@@ -2,7 +2,7 @@
 
 import math
 
-from stifel_factory.core.replies import Reading
+from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.text.reading import Notation
 
 QUESTIONS = {

@@ -14,7 +14,7 @@ from stifel_factory.core.limbs import (
     to_integers,
     to_limbs,
 )
-from stifel_factory.core.predictor import Answers, Predictor
+from stifel_factory.tasks.base.predictor import Answers, Predictor
 from stifel_factory.tasks.triples.definitions import LABELS, SIDES, holds
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from stifel_factory.core.limbs import longest, to_limbs
-from stifel_factory.core.predictor import Answers
 from stifel_factory.core.randomness import Words, words
-from stifel_factory.core.replies import Reading
-from stifel_factory.core.scores import (
+from stifel_factory.tasks.base.predictor import Answers
+from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.scores import (
     Accuracy,
     Flags,
     Line,

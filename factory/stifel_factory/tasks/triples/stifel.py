@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from stifel_factory.core.digits import Quadratic, quadratic_text, successor_of_even
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.generator import Generator
-from stifel_factory.core.task import Row
+from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.triples.definitions import Triple, stifel_triple
 
 

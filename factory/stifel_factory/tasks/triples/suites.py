@@ -11,8 +11,8 @@ from stifel_factory.core.errors import UsageError, unknown
 from stifel_factory.core.randomness import key, shuffled
 from stifel_factory.core.ranges import RowRange, parse_number, parse_range
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.scores import Accuracy, Scores
-from stifel_factory.core.suites import Suite, SuiteRequest, listed
+from stifel_factory.tasks.base.scores import Accuracy, Scores
+from stifel_factory.tasks.base.suites import Suite, SuiteRequest, listed
 from stifel_factory.tasks.triples.attacks.catalogue import ATTACKS, NO_ATTACK, expand
 from stifel_factory.tasks.triples.definitions import stifel_triple
 from stifel_factory.tasks.triples.euclid import Euclid

@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError, shorten
-from stifel_factory.core.explanation import Explanation, Inquiry
-from stifel_factory.core.formatting import three_places
 from stifel_factory.core.limbs import Floats
-from stifel_factory.core.predictor import Answers, Predictor
 from stifel_factory.core.ranges import require_readable_length
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.replies import Reading
-from stifel_factory.core.scores import Json, Metric
-from stifel_factory.core.suites import Suite, SuiteRequest
-from stifel_factory.core.task import Prediction, Question, Row, Task
+from stifel_factory.tasks.base.explanation import Explanation, Inquiry
+from stifel_factory.tasks.base.formatting import three_places
+from stifel_factory.tasks.base.predictor import Answers, Predictor
+from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.scores import Json, Metric
+from stifel_factory.tasks.base.suites import Suite, SuiteRequest
+from stifel_factory.tasks.base.task import Prediction, Question, Row, Task
 from stifel_factory.tasks.triples.definitions import (
     LABELS,
     LAWS,

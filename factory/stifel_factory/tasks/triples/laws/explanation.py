@@ -8,9 +8,9 @@ import pyarrow as pa
 import sympy
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.explanation import Explanation, Inquiry
-from stifel_factory.core.predictor import Predictor, Unscorable
-from stifel_factory.core.scores import Json
+from stifel_factory.tasks.base.explanation import Explanation, Inquiry
+from stifel_factory.tasks.base.predictor import Predictor, Unscorable
+from stifel_factory.tasks.base.scores import Json
 from stifel_factory.tasks.triples.definitions import LAWS, SIDES, THRESHOLD, Triple, truth_of
 from stifel_factory.tasks.triples.laws.equations import Equations, equations_of
 from stifel_factory.tasks.triples.laws.probes import Family, probe, triples_in

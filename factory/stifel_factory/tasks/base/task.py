@@ -1,22 +1,21 @@
 """A task owns all that is particular to its rows. Code above `tasks/` only asks it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from importlib import import_module
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError, unknown
-from stifel_factory.core.explanation import Explanation, Inquiry
-from stifel_factory.core.importer import Importer
 from stifel_factory.core.limbs import Floats, to_float64
-from stifel_factory.core.predictor import Answers, Predictor
 from stifel_factory.core.randomness import Words
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.replies import Reading
-from stifel_factory.core.scores import Json, Metric, Scorer
-from stifel_factory.core.suites import Suite, SuiteRequest
+from stifel_factory.tasks.base.explanation import Explanation, Inquiry
+from stifel_factory.tasks.base.importer import Importer
+from stifel_factory.tasks.base.predictor import Answers, Predictor
+from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.scores import Json, Metric, Scorer
+from stifel_factory.tasks.base.suites import Suite, SuiteRequest
 
 Row = Mapping[str, Any]
 
@@ -173,10 +172,12 @@ class Task:
         return {}
 
 
+TASKS: dict[str, Task] = {}
+"""The tasks by name. The package `tasks` fills it, since this module knows none of them."""
+
+
 def tasks() -> Mapping[str, Task]:
-    """By name. They are found as plugins are, because this layer knows none of them."""
-    known: Mapping[str, Task] = import_module("stifel_factory.tasks").TASKS
-    return known
+    return TASKS
 
 
 def find_task(name: str) -> Task:

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from stifel_factory.core.predictor import Answers, Loss, Predictor
 from stifel_factory.core.progress import Progress
-from stifel_factory.core.scores import Flags, Scores
-from stifel_factory.core.task import Question, Task
-from stifel_factory.jobs.table_file import Write
+from stifel_factory.tasks.base.predictor import Answers, Loss, Predictor
+from stifel_factory.tasks.base.scores import Flags, Scores
+from stifel_factory.tasks.base.task import Question, Task
 
 _BATCH_ROWS = 10_000
 _LOSS_ROWS = 500
@@ -22,7 +21,7 @@ class Scoring:
     task: Task
     predictor: Predictor
     question: Question
-    write: Write | None = None
+    write: Callable[[pa.Table], None] | None = None
     """Is given each row with its prediction."""
 
     def with_examples(self, rows: Callable[[int], pa.Table]) -> "Scoring":

@@ -11,7 +11,7 @@ import pytest
 
 from stifel_factory import build, verify
 from stifel_factory.core.ranges import RowRange, parse_range
-from stifel_factory.core.registry import generators
+from stifel_factory.tasks.base.registry import generators
 from support import flip_bit, shard
 
 # A released version never changes its rows: add to this file, and never edit what it holds.

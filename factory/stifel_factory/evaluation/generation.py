@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from stifel_factory.core.options import Options, parse_options
-from stifel_factory.core.replies import Reading
+from stifel_factory.tasks.base.replies import Reading
 
 
 class Asking(Options):

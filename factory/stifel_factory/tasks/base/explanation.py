@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.scores import Json
+from stifel_factory.tasks.base.scores import Json
 
 SCALE = "1e50"
 DEGREE = 3

@@ -16,7 +16,7 @@ from stifel_factory.core.plugins import is_own
 from stifel_factory.core.randomness import require_seed
 from stifel_factory.core.ranges import RowRange, parse_range
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.task import Row, find_task
+from stifel_factory.tasks.base.task import Row, find_task
 
 Columns: TypeAlias = pa.Table | Mapping[str, Sequence[Any] | pa.Array]
 

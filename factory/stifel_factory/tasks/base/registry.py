@@ -1,16 +1,15 @@
 """Generators by name. Code comes in by import or entry point, never from a manifest."""
 
-import importlib
 from functools import cache
 from importlib.metadata import entry_points
 from typing import TypeVar
 
 from stifel_factory.core.errors import DataError, UsageError, unknown
-from stifel_factory.core.generator import Generator
 from stifel_factory.core.plugins import is_own
 from stifel_factory.core.progress import log
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.task import find_task
+from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.task import find_task
 
 ENTRY_POINT_GROUP = "stifel_factory.generators"
 # Other built-in names give way, because a user's generator may have had them first.
@@ -35,6 +34,10 @@ def register(kind: GeneratorT) -> GeneratorT:
         raise UsageError(f"The generator name {kind.name} is taken by {known.__module__}.")
     _REGISTRY[kind.name, kind.version] = kind
     return kind
+
+
+def register_built_in(*kinds: type[Generator]) -> None:
+    _REGISTRY.update({(kind.name, kind.version): kind for kind in kinds})
 
 
 def generators() -> dict[str, type[Generator]]:
@@ -71,8 +74,6 @@ def generator_for(recipe: Recipe) -> Generator:
 
 @cache
 def _load_installed() -> None:
-    for kind in importlib.import_module("stifel_factory.tasks").GENERATORS:
-        _REGISTRY.setdefault((kind.name, kind.version), kind)
     for entry_point in entry_points(group=ENTRY_POINT_GROUP):
         try:
             loaded = entry_point.load()

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stifel_factory.core.formatting import percent, percent_interval
-from stifel_factory.core.predictor import Answers, Unscorable
-from stifel_factory.core.replies import CutOff, Reading
+from stifel_factory.tasks.base.formatting import percent, percent_interval
+from stifel_factory.tasks.base.predictor import Answers, Unscorable
+from stifel_factory.tasks.base.replies import CutOff, Reading
 
 Json = dict[str, Any]
 Flags = NDArray[np.bool_]

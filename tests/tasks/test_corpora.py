@@ -9,9 +9,9 @@ import pytest
 from stifel_factory import UsageError, build, evaluate
 from stifel_factory.core.randomness import permuted_pairs
 from stifel_factory.core.ranges import RowRange
-from stifel_factory.core.registry import find_generator
 from stifel_factory.jobs.inspection import summarise
 from stifel_factory.tasks.arithmetic import language as arithmetic
+from stifel_factory.tasks.base.registry import find_generator
 from stifel_factory.tasks.boolean import language as boolean
 
 

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from stifel_factory.core.predictor import Answers, Loss
 from stifel_factory.core.progress import log
 from stifel_factory.models.folder import Job
 from stifel_factory.models.neural.answering import answer_rows, sample_lines
@@ -25,6 +24,7 @@ from stifel_factory.models.text.profile import PROFILE, CorpusProfile, training_
 from stifel_factory.models.text.settings import LanguageSettings
 from stifel_factory.models.text.tokenizer import END, UNKNOWN, Integers, Lines
 from stifel_factory.models.training import Training
+from stifel_factory.tasks.base.predictor import Answers, Loss
 from stifel_factory.tasks.text.lines import Layout
 
 Example = tuple[Integers, Integers]

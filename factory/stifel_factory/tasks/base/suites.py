@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.core.scores import Scores
+from stifel_factory.tasks.base.scores import Scores
 
 Listed = str | int | Iterable[str | int]
 """Values as a list, or as text with commas."""

@@ -1,0 +1,1 @@
+"""Scoring: a predictor, rows and a task give typed scores. Training and evaluation both call it."""

@@ -1,0 +1,1 @@
+"""The base classes of tasks, generators, predictors and scores, and their registries."""
