@@ -4,12 +4,12 @@ from math import cos, gcd, sin
 from statistics import NormalDist
 
 from stifel_factory import Generator, register
-from stifel_factory.core.randomness import Rng, words
+from stifel_factory.core.randomness import Rng, random_bits
 from stifel_factory.tasks.pendulum.generator import Pendulum
 
 
 def rngs(generator: Generator, start: int, stop: int) -> list[Rng]:
-    return list(map(Rng, words(generator.seed, generator.name, start, stop).tolist()))
+    return list(map(Rng, random_bits(generator.seed, generator.name, start, stop).tolist()))
 
 
 def by_column(names: str, rows: list[tuple[object, ...]]) -> dict[str, tuple[object, ...]]:

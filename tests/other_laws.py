@@ -3,7 +3,7 @@
 from math import cos, sin
 
 from stifel_factory import Generator, register
-from stifel_factory.core.randomness import Rng, words
+from stifel_factory.core.randomness import Rng, random_bits
 
 
 @register
@@ -18,7 +18,7 @@ class Cubic(Generator):
 
     def rows(self, start, stop):
         rows = []
-        for rng in map(Rng, words(self.seed, "cubic", start, stop).tolist()):
+        for rng in map(Rng, random_bits(self.seed, "cubic", start, stop).tolist()):
             a, b = rng.between(1, self.a_size or self.size), rng.between(1, self.size)
             error = rng.below(2) * rng.between(1, 100)
             rows.append((str(a), str(b), str(a**3 + a * b + 7 + error), error == 0))
@@ -39,7 +39,7 @@ class MartianPendulum(Generator):
         reaches = (self.angle, self.angle, self.momentum, self.momentum)
         states = [
             [round(reach * (rng.below(2 * 10**9) / 10**9 - 1), 6) for reach in reaches]
-            for rng in map(Rng, words(self.seed, "martian", start, stop).tolist())
+            for rng in map(Rng, random_bits(self.seed, "martian", start, stop).tolist())
         ]
         rows = [[f"{value:.6f}" for value in (*state, martian_energy(*state))] for state in states]
         names = ["theta1", "theta2", "p1", "p2", "energy"]

@@ -15,8 +15,8 @@ def test_build_verify_inspect(tmp_path):
     assert (built["built"], built["reused"], built["rows"]) == (1, 0, 1000)
     checked = factory_json("verify", "shards/stifel", "--deep", "--pubkey", "key.pub", cwd=tmp_path)
     assert (checked["ok"], checked["digest"], checked["problems"]) == (True, built["digest"], [])
-    facts = factory_json("inspect", "shards/stifel", cwd=tmp_path)
-    assert (facts["start"], facts["first_rows"][0]["a"]) == (str(10**50), str(2 * 10**50 + 1))
+    metadata = factory_json("inspect", "shards/stifel", cwd=tmp_path)
+    assert (metadata["start"], metadata["first_rows"][0]["a"]) == (str(10**50), str(2 * 10**50 + 1))
     assert built["digest"] in factory("inspect", "shards/stifel", cwd=tmp_path).stdout
 
 

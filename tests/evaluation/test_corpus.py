@@ -58,8 +58,8 @@ def test_a_test_split_in_a_later_shard_is_the_default(tmp_path):
     ("answer", "right"), [(19, True), ("019", True), ("10+9=19", True), ("18", False), ("x", False)]
 )
 def test_predict_reads_an_answer_as_eval_does(answer, right):
-    assert predict(lambda prompts: [answer], ["12+7="]).facts["right"] is right
+    assert predict(lambda prompts: [answer], ["12+7="]).metadata["right"] is right
 
 
 def test_predict_with_a_users_function():
-    assert predict(lambda prompts: ["19"], ["12", "+", "7"]).facts["right"]
+    assert predict(lambda prompts: ["19"], ["12", "+", "7"]).metadata["right"]

@@ -8,7 +8,7 @@ import transformers as hf
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from stifel_factory import UsageError, evaluate, load_model, run
-from stifel_factory.evaluation.generation import Asking
+from stifel_factory.evaluation.generation import GenerationConfig
 
 pytestmark = pytest.mark.slow
 
@@ -43,8 +43,8 @@ def save(folder, kind=hf.GPT2LMHeadModel, seed=0, **generation):
     return network
 
 
-def replies(folder, **asking):
-    return load_model(f"hf:{folder}", device="cpu").asked(Asking(**asking))(PROMPTS)
+def replies(folder, **generation):
+    return load_model(f"hf:{folder}", device="cpu").asked(GenerationConfig(**generation))(PROMPTS)
 
 
 def greedy(network, prompt, most):

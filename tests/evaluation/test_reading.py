@@ -157,7 +157,7 @@ def test_a_functions_answer_to_text_must_equal_the_stored_one(built):
 def test_predict_shows_what_it_read():
     shown = predict(lambda prompts: ["It is 19."], ["12+7="], reading="prose")
     assert shown.lines == ["model: It is 19.", "read (prose): 19", "exact: 19"]
-    assert shown.facts["right"]
+    assert shown.metadata["right"]
 
 
 @pytest.mark.parametrize(

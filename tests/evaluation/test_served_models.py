@@ -116,8 +116,8 @@ def test_the_attacks_are_put_as_a_question_of_yes_or_no(server):
     scores = evaluate(MODEL, scale="1e20", rows=1, label="is_pythagorean")["scales"]["1e20"]
     assert (scores["accuracy"], scores["unreadable"], len(scores["groups"])) == (1, 0, 49)
     assert "c = b + 1" not in str(server.requests)
-    facts = predict(MODEL, ["8", "15", "17"]).facts
-    assert [facts["is_stifel"][key] for key in ("reply", "answer", "exact")] == ["Yes.", 1, 0]
+    metadata = predict(MODEL, ["8", "15", "17"]).metadata
+    assert [metadata["is_stifel"][key] for key in ("reply", "answer", "exact")] == ["Yes.", 1, 0]
 
 
 def test_an_unreadable_reply_is_no_lucky_no(server, built, tmp_path):

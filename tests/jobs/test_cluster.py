@@ -17,7 +17,7 @@ import yaml
 
 from stifel_factory import build, verify
 from stifel_factory.core.ranges import RowRange
-from stifel_factory.jobs.make import Order, ShardMaker
+from stifel_factory.jobs.make import ShardMaker, ShardRequest
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Spec
 from stifel_factory.tasks.triples.stifel import Stifel
@@ -234,7 +234,7 @@ def test_one_task_twice_at_once_stages_two_equal_files(tmp_path):
     folder.open_work()
     maker = ShardMaker(generator, folder, Spec.of(generator.recipe, RowRange(1, 100_001), "stored"))
     with ThreadPoolExecutor(2) as threads:
-        first, second = threads.map(maker, [Order(0)] * 2)
+        first, second = threads.map(maker, [ShardRequest(0)] * 2)
     assert first.entry == second.entry
     staging = tmp_path / ".build/staging"
     assert (staging / first.staged).read_bytes() == (staging / second.staged).read_bytes()

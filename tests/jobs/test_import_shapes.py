@@ -142,8 +142,8 @@ def test_a_test_set_stays_a_test_set(load):
         load("3,4,5\n", split="test")
 
 
-def every_sum(limit, spell):
-    return "".join(f"{x}+{y}={spell(x + y)}\n" for x in range(limit) for y in range(limit))
+def every_sum(limit, format):
+    return "".join(f"{x}+{y}={format(x + y)}\n" for x in range(limit) for y in range(limit))
 
 
 @pytest.mark.parametrize(

@@ -31,9 +31,9 @@ def test_it_finds_the_constants_of_a_plugins_pendulum_from_small_swings(built, t
     assert trained.details["terms"] == 6
     loops = built("martian", "1:+500", angle=7, momentum=10)
     assert evaluate(trained.path, loops)["mean_absolute_error"] < 1e-3
-    facts = predict(trained.path, ["3", "1", "5", "2"]).facts
-    assert facts["energy"] == pytest.approx(martian_energy(3, 1, 5, 2), abs=1e-3)
-    assert facts["exact"] is None
+    metadata = predict(trained.path, ["3", "1", "5", "2"]).metadata
+    assert metadata["energy"] == pytest.approx(martian_energy(3, 1, 5, 2), abs=1e-3)
+    assert metadata["exact"] is None
 
 
 def test_noise_adds_no_terms():

@@ -27,8 +27,8 @@ def test_any_layout_gives_the_same_manifest_and_the_documented_digest(layout):
     assert Manifest.parse(json.dumps(document, **layout).encode()) == manifest
     identity = {key: document[key] for key in ("format_version", "recipe", "start", "stop")}
     identity["shards"] = [shard["digest"] for shard in document["shards"]]
-    spelled = json.dumps(identity, sort_keys=True, separators=(",", ":"))
-    assert manifest.digest == hashlib.sha256(spelled.encode()).hexdigest()
+    formatted = json.dumps(identity, sort_keys=True, separators=(",", ":"))
+    assert manifest.digest == hashlib.sha256(formatted.encode()).hexdigest()
 
 
 def test_every_cut_is_refused():

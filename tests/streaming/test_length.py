@@ -8,12 +8,12 @@ from stifel_factory import UsageError, open_dataset
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_the_length_is_the_batches_still_to_come(split, batch_size, ranks, shuffle, tiny):
     dataset = tiny(167, virtual=shuffle)
-    reading = {"shuffle": shuffle, "split": split, "world_size": ranks, "epoch": 3, "epochs": 2}
-    stream = dataset.batches(batch_size, rank=ranks - 1, **reading)
+    options = {"shuffle": shuffle, "split": split, "world_size": ranks, "epoch": 3, "epochs": 2}
+    stream = dataset.batches(batch_size, rank=ranks - 1, **options)
     places = [(len(stream), stream.position)] + [(len(stream), stream.position) for _ in stream]
     assert [length for length, _ in places] == list(reversed(range(len(places))))
     for length, position in places:
-        assert len(dataset.batches(batch_size, position=position, **reading)) == length
+        assert len(dataset.batches(batch_size, position=position, **options)) == length
     assert stream  # true even when nothing is left, as any iterator is
 
 

@@ -19,12 +19,12 @@ def load(dataset, workers, **options):
 
 def test_a_loader_gives_one_order_for_any_workers_and_resumes(built):
     dataset = open_dataset(built("stifel", "1e30:+1001"))  # fewer shards than readers
-    reading = {"shuffle": True, "epochs": 2, "rank": 1, "world_size": 2}
-    alone = list(load(dataset.torch(50, **reading), 0))
+    options = {"shuffle": True, "epochs": 2, "rank": 1, "world_size": 2}
+    alone = list(load(dataset.torch(50, **options), 0))
     assert alone[0]["a"][0].startswith("2000000000000")
-    head = list(islice(load(dataset.torch(50, **reading), 3), 7))
-    middle = list(islice(load(dataset.torch(50, position=head[-1]["position"], **reading), 2), 6))
-    resumed = dataset.torch(50, position=middle[-1]["position"], **reading)
+    head = list(islice(load(dataset.torch(50, **options), 3), 7))
+    middle = list(islice(load(dataset.torch(50, position=head[-1]["position"], **options), 2), 6))
+    resumed = dataset.torch(50, position=middle[-1]["position"], **options)
     assert head + middle + list(load(resumed, 1, multiprocessing_context="spawn")) == alone
 
 
@@ -56,10 +56,10 @@ def resumed(built):
     """A dataset of 1,001 rows, at a position in `epoch` that leaves 201 of them."""
     dataset = open_dataset(built("stifel", "1e30:+1001"))
 
-    def resumed(epoch=0, **reading):
+    def resumed(epoch=0, **options):
         stream = dataset.batches(400, shuffle=True, epoch=epoch)
         assert len(list(islice(stream, 2))) == 2
-        return dataset.torch(100, shuffle=True, position=stream.position, **reading)
+        return dataset.torch(100, shuffle=True, position=stream.position, **options)
 
     return resumed
 
@@ -103,7 +103,7 @@ def test_the_length_of_single_rows_and_of_an_endless_dataset(built):
 
 def test_partitions_in_a_loader(built):
     dataset = open_dataset(built("stifel", "1e30:+1001"))
-    reading = {"shuffle": True, "partitions": 4, "rank": 1, "world_size": 2}
-    alone = list(dataset.torch(50, **reading))
-    assert len(alone) == len(dataset.torch(50, **reading)) == 10
-    assert list(load(dataset.torch(50, position=alone[2]["position"], **reading), 2)) == alone[3:]
+    options = {"shuffle": True, "partitions": 4, "rank": 1, "world_size": 2}
+    alone = list(dataset.torch(50, **options))
+    assert len(alone) == len(dataset.torch(50, **options)) == 10
+    assert list(load(dataset.torch(50, position=alone[2]["position"], **options), 2)) == alone[3:]

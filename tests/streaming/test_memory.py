@@ -46,9 +46,9 @@ def test_rows_that_are_longer_than_the_sample_are_refused_too(tiny, monkeypatch)
 
 
 @pytest.mark.parametrize("reading", [{}, {"partitions": 2, "world_size": 2}])
-def test_large_pools_give_the_same_rows_and_are_held_one_at_a_time(reading, tiny, monkeypatch):
+def test_large_pools_give_the_same_rows_and_are_held_one_at_a_time(options, tiny, monkeypatch):
     dataset, alive, most = tiny(333), weakref.WeakValueDictionary(), []
-    expected = list(dataset.batches(7, shuffle=True, **reading))
+    expected = list(dataset.batches(7, shuffle=True, **options))
     shard = Dataset.shard
 
     def watched(self, ordinal, split=None):
@@ -60,7 +60,7 @@ def test_large_pools_give_the_same_rows_and_are_held_one_at_a_time(reading, tiny
     monkeypatch.setattr(Dataset, "shard", watched)
     for module in (pools, fetching):
         monkeypatch.setattr(module, "AHEAD_BYTES", 1)
-    assert list(dataset.batches(7, shuffle=True, **reading)) == expected
+    assert list(dataset.batches(7, shuffle=True, **options)) == expected
     assert max(most) == 4
 
 

@@ -8,7 +8,7 @@ import pytest
 from stifel_factory import DataError, UsageError, open_dataset
 from stifel_factory.streaming import partitioned_order
 from stifel_factory.streaming.counts import RowCounts
-from stifel_factory.streaming.options import Reading
+from stifel_factory.streaming.options import StreamOptions
 from stifel_factory.streaming.stream import Stream, Worker
 from stifel_factory.tasks.expressions.generator import Corpus
 
@@ -17,17 +17,17 @@ def numbers(batch):
     return [int(n) for n in batch["n"].to_pylist()]
 
 
-def stream(dataset, workers=None, worker=0, **reading):
+def stream(dataset, workers=None, worker=0, **options):
     """As `batches` gives it, or with `workers` as one of a DataLoader's does."""
     if workers is None:
-        return dataset.batches(**reading)
-    counts = RowCounts(dataset, reading.get("split"))
-    return Stream(dataset, Reading(**reading), counts, Worker(worker, workers))
+        return dataset.batches(**options)
+    counts = RowCounts(dataset, options.get("split"))
+    return Stream(dataset, StreamOptions(**options), counts, Worker(worker, workers))
 
 
-def steps(dataset, ranks, limit=None, **reading):
+def steps(dataset, ranks, limit=None, **options):
     """Each step's batches, a list a rank, and the position after it."""
-    streams = [stream(dataset, rank=rank, world_size=ranks, **reading) for rank in range(ranks)]
+    streams = [stream(dataset, rank=rank, world_size=ranks, **options) for rank in range(ranks)]
     promised, found = len(streams[0]), []
     for batches in islice(zip(*streams, strict=True), limit):
         assert all(one.position == streams[0].position for one in streams)
@@ -46,8 +46,8 @@ def rows_of(found):
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_steps_and_positions_are_the_same_for_every_world_size(rows, shuffle, tiny):
     def whole_steps(ranks):
-        reading = {"batch_size": 24 // ranks, "partitions": 6, "shuffle": shuffle, "epochs": 2}
-        return [(rows_of([step]), step[1]) for step in steps(tiny(rows), ranks, **reading)]
+        options = {"batch_size": 24 // ranks, "partitions": 6, "shuffle": shuffle, "epochs": 2}
+        return [(rows_of([step]), step[1]) for step in steps(tiny(rows), ranks, **options)]
 
     alone = whole_steps(1)
     assert alone == whole_steps(2) == whole_steps(3) == whole_steps(6)
@@ -57,16 +57,16 @@ def test_steps_and_positions_are_the_same_for_every_world_size(rows, shuffle, ti
 
 
 def test_a_loader_has_the_same_batches_for_every_world_size_and_workers(tiny):
-    dataset, reading = tiny(487), {"batch_size": 7, "partitions": 6, "shuffle": True, "epochs": 2}
+    dataset, options = tiny(487), {"batch_size": 7, "partitions": 6, "shuffle": True, "epochs": 2}
 
     def batches(ranks):
-        return [b for step, _ in steps(dataset, ranks, workers=1, **reading) for b in step]
+        return [b for step, _ in steps(dataset, ranks, workers=1, **options) for b in step]
 
     alone = batches(1)
     assert alone == batches(2) == batches(3) == batches(6)
     for workers in (2, 4, 6):
         for worker in range(workers):
-            own = stream(dataset, workers, worker, **reading)
+            own = stream(dataset, workers, worker, **options)
             assert list(map(numbers, own)) == alone[worker::workers]
 
 
@@ -83,17 +83,17 @@ def test_every_row_comes_once_however_the_readers_change(case, tiny):
         ranks = rng.choice([n for n in range(1, 13) if partitions % n == 0])
         workers = rng.choice([None, 1])
         size = rng.randint(1, 9) + (0 if workers else partitions // ranks - 1)
-        reading = fixed | {"batch_size": size, "workers": workers, "position": position}
+        options = fixed | {"batch_size": size, "workers": workers, "position": position}
         if len(wanted) - len(seen) < ranks:
             with pytest.raises(UsageError, match="cannot be shared"):
-                next(stream(dataset, world_size=ranks, **reading))
+                next(stream(dataset, world_size=ranks, **options))
             continue
-        unbroken = steps(dataset, ranks, **reading)
+        unbroken = steps(dataset, ranks, **options)
         assert sorted(seen + rows_of(unbroken)) == wanted
         assert all(0 < len(b) <= size + partitions // ranks for step, _ in unbroken for b in step)
         taken = unbroken[: rng.randint(1, 4)]
         seen, position = seen + rows_of(taken), json.loads(json.dumps(taken[-1][1]))
-        resumed = steps(dataset, ranks, 3, **reading | {"position": position})
+        resumed = steps(dataset, ranks, 3, **options | {"position": position})
         assert resumed == unbroken[len(taken) :][:3]
 
 
@@ -112,23 +112,23 @@ def test_a_reader_decodes_little_more_than_its_share(
     rows, partitions, ranks, workers, most, tiny, decoded
 ):
     dataset, readers = tiny(rows), ranks * (workers or 1)
-    reading = {"batch_size": 9, "shuffle": True, "partitions": partitions, "world_size": ranks}
+    options = {"batch_size": 9, "shuffle": True, "partitions": partitions, "world_size": ranks}
     for reader in range(readers):
         decoded.clear()
         worker, rank = divmod(reader, ranks)
-        used = sum(map(len, stream(dataset, workers, worker, rank=rank, **reading)))
+        used = sum(map(len, stream(dataset, workers, worker, rank=rank, **options)))
         assert abs(used - rows / readers) < 2
         assert used <= 20 * len(decoded) <= most * rows / readers
 
 
 def test_resuming_skips_the_shards_that_were_read(tiny, decoded):
-    reading = {"batch_size": 10, "partitions": 2, "world_size": 2}
-    first = tiny(400).batches(**reading)
+    options = {"batch_size": 10, "partitions": 2, "world_size": 2}
+    first = tiny(400).batches(**options)
     assert sum(map(len, islice(first, 20))) == 200
-    early = tiny(400).batches(**reading)
+    early = tiny(400).batches(**options)
     position = [early.position for _ in early][15]
     decoded.clear()
-    list(tiny(400).batches(**reading, position=position))
+    list(tiny(400).batches(**options, position=position))
     assert decoded == [16, 18]
 
 
@@ -146,7 +146,7 @@ def test_reading_ahead_shares_no_iterator_between_threads(tiny, monkeypatch):
 
 def test_what_partitions_refuse(tiny):
     dataset = tiny(13)
-    for reading, message in [
+    for options, message in [
         ({"partitions": 6, "world_size": 4}, "multiple of the world size, 4"),
         ({"partitions": 0}, "multiple"),
         ({"partitions": 14}, "13 rows cannot fill 14"),
@@ -155,7 +155,7 @@ def test_what_partitions_refuse(tiny):
         ({"position": dataset.batches(partitions=2).position}, "partitions=2"),
     ]:
         with pytest.raises(UsageError, match=message):
-            dataset.batches(**reading)
+            dataset.batches(**options)
 
 
 def test_a_wrong_count_never_costs_a_row(built, monkeypatch):

@@ -35,8 +35,8 @@ def test_no_row_of_a_bad_shard_is_handed_on(dataset):
 
 
 def test_shuffling_mixes_shards_and_depends_on_seed_and_epoch(pristine):
-    def first(**reading):
-        return column([next(open_dataset(pristine.path).batches(500, shuffle=True, **reading))])
+    def first(**options):
+        return column([next(open_dataset(pristine.path).batches(500, shuffle=True, **options))])
 
     assert first(seed=1) == first(seed=1)
     assert len({tuple(first(seed=s, epoch=e)) for s in (1, 2) for e in (0, 1)}) == 4
@@ -47,9 +47,9 @@ def test_shuffling_mixes_shards_and_depends_on_seed_and_epoch(pristine):
     ("ranks", "batch_size", "pool"), [(1, 7001, 1), (3, 5000, 2), (7, 35_714, 4), (4, 10**6, 1)]
 )
 def test_ranks_share_every_row_once_in_equal_steps(ranks, batch_size, pool, pristine):
-    reading = {"shuffle": True, "pool_shards": pool, "world_size": ranks}
+    options = {"shuffle": True, "pool_shards": pool, "world_size": ranks}
     dataset = open_dataset(pristine.path)
-    shares = [list(dataset.batches(batch_size, rank=rank, **reading)) for rank in range(ranks)]
+    shares = [list(dataset.batches(batch_size, rank=rank, **options)) for rank in range(ranks)]
     assert sorted(a for share in shares for a in column(share)) == EVERY_A
     assert len({len(share) for share in shares}) == 1
     assert all(batch.num_rows == batch_size for share in shares for batch in share[:-1])
@@ -59,21 +59,21 @@ def test_ranks_share_every_row_once_in_equal_steps(ranks, batch_size, pool, pris
 
 def test_a_position_resumes_again_and_again_across_epochs(pristine):
     dataset = open_dataset(pristine.path)
-    reading = {"batch_size": 33_333, "shuffle": True, "window": 2, "epochs": 2, "seed": 5}
-    unbroken, pieces, position = list(dataset.batches(**reading)), [], None
+    options = {"batch_size": 33_333, "shuffle": True, "window": 2, "epochs": 2, "seed": 5}
+    unbroken, pieces, position = list(dataset.batches(**options)), [], None
     for steps in (0, 3, 5, 1, 7, 1):  # the third stop is at the very end of an epoch
-        stream = dataset.batches(**reading, position=position)
+        stream = dataset.batches(**options, position=position)
         pieces += islice(stream, steps)
         position = json.loads(json.dumps(stream.position))
     assert pieces == unbroken
     with pytest.raises(UsageError, match="past the last"):
-        dataset.batches(**reading | {"epochs": 1}, position=position)
+        dataset.batches(**options | {"epochs": 1}, position=position)
     with pytest.raises(UsageError, match="another"):
-        dataset.batches(**reading | {"seed": 6}, position=position)
+        dataset.batches(**options | {"seed": 6}, position=position)
     with pytest.raises(UsageError, match="damaged"):
-        dataset.batches(**reading, position=position | {"row": None})
+        dataset.batches(**options, position=position | {"row": None})
     with pytest.raises(UsageError, match=r"json\.loads"):
-        dataset.batches(**reading, position=json.dumps(position))
+        dataset.batches(**options, position=json.dumps(position))
 
 
 @pytest.mark.parametrize(
@@ -97,9 +97,9 @@ def test_a_position_resumes_again_and_again_across_epochs(pristine):
     ],
 )
 def test_the_order_and_positions_are_those_of_the_first_release(
-    reading, digest, third_position, pristine
+    options, digest, third_position, pristine
 ):
-    stream = open_dataset(pristine.path).batches(**reading)
+    stream = open_dataset(pristine.path).batches(**options)
     texts, positions = zip(*((" ".join(column([b])), stream.position) for b in stream), strict=True)
     assert hashlib.sha256("".join(texts).encode()).hexdigest().startswith(digest)
     assert positions[2] == third_position

@@ -30,7 +30,7 @@ def exchanged(old, new):
     return new != old and str(new) in swaps
 
 
-def respelled(old, new):
+def reformatted(old, new):
     text = str(old)
     return any(
         str(new) == text[:i] + text[i] * r + text[i + 1 :] for i in range(len(text)) for r in (0, 2)
@@ -115,7 +115,7 @@ PROMISES = {
     "AR11": only_c(exchanged),
     "AR12": only_a(exchanged),
     "AR13": only_b(exchanged),
-    "AR14": only_b(respelled),
+    "AR14": only_b(reformatted),
     "AR15": only_b(lambda old, new: new == doubled_losing(old // 2, len(str(old - new)) - 2)),
     "AR16": only_b(spliced),
     "ST01": lambda t, a, b, c: (a, c - b) == (2 * t.n, 2),

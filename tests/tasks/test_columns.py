@@ -8,7 +8,7 @@ import pytest
 
 from stifel_factory.core.arrays import from_texts
 from stifel_factory.core.limbs import limbs_to_text, to_integers
-from stifel_factory.core.randomness import Rng, Rngs, key, limbs_below, permuted_pairs, words
+from stifel_factory.core.randomness import Rng, Rngs, key, limbs_below, permuted_pairs, random_bits
 from stifel_factory.core.ranges import RowRange, parse_range
 from stifel_factory.tasks.arithmetic import pairs
 from stifel_factory.tasks.arithmetic.columns import calculate
@@ -35,12 +35,12 @@ def test_calculate(operator, digits):
 
 
 def test_many_rows_draw_what_each_would_alone():
-    row_words = words(1, "test", 0, 50)
-    together, alone = Rngs(row_words), [Rng(word) for word in row_words.tolist()]
+    row_bits = random_bits(1, "test", 0, 50)
+    together, alone = Rngs(row_bits), [Rng(word) for word in row_bits.tolist()]
     for limit in LIMITS:
         assert together.below(limit).tolist() == [rng.below(limit) for rng in alone]
-        first_draws = to_integers(limbs_to_text(limbs_below(row_words, limit)))
-        assert first_draws == [Rng(word).below(limit) for word in row_words.tolist()]
+        first_draws = to_integers(limbs_to_text(limbs_below(row_bits, limit)))
+        assert first_draws == [Rng(word).below(limit) for word in row_bits.tolist()]
 
 
 @pytest.mark.parametrize("size", [2**40, 10**16, 10**24 - 1, 10**100])

@@ -88,9 +88,9 @@ def test_a_recipe_has_one_spelling():
 
     assert recipe(attacks="ST,pa, AR", positives="0.50") == recipe()
     assert recipe(attacks="type5", n="1e3:+1k") == recipe(attacks="AR05,AR03,AR04", n="1000:2000")
-    for spelled, plain in (
+    for formatted, plain in (
         ({"splits": "80,20", "operands": "0:100"}, {}),
         ({"operands": "0:1k"}, {"digits": 3}),
     ):
-        assert BUILT_IN["math"].configure(spelled).recipe.options == plain
+        assert BUILT_IN["math"].configure(formatted).recipe.options == plain
     assert BUILT_IN["stifel"].configure({}, seed=5).recipe.seed is None

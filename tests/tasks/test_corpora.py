@@ -219,12 +219,12 @@ def test_options_that_leave_no_expression():
 
 
 def test_inspect_counts_classes_and_what_training_saw(tmp_path):
-    facts = summarise(build("math", out=tmp_path).path)
+    metadata = summarise(build("math", out=tmp_path).path)
     rows = corpus("math")
     trained = {row["prompt"] for row in rows if row["split"] == "train"}
     seen = sum(row["prompt"] in trained for row in rows if row["split"] == "validation")
-    assert facts["seen_in_training"] == {"validation": seen / 4000}
-    assert facts["counts"] == {"split": tally(rows, "split"), "group": tally(rows, "group")}
+    assert metadata["seen_in_training"] == {"validation": seen / 4000}
+    assert metadata["counts"] == {"split": tally(rows, "split"), "group": tally(rows, "group")}
 
 
 @pytest.mark.parametrize("band", ["0:20", "30:1000", "0:0.01", "999999.99:1000000"])

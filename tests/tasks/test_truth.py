@@ -143,7 +143,7 @@ def test_a_plugins_own_label_and_splits(built, tmp_path):
     assert (scores["label"], scores["split"], scores["accuracy"]) == ("correct", "test", 0)
     first = json.loads((tmp_path / "rows.jsonl").read_text().splitlines()[0])
     assert (first["a"], first["row_correct"], first["correct"]) == ("9", True, False)
-    assert predict(result.path, ["2", "3", "4"]).facts["correct"]["exact"] is None
+    assert predict(result.path, ["2", "3", "4"]).metadata["correct"]["exact"] is None
     # A label that the rows lack is computed, and not taken to be true.
     assert evaluate("rule:exact", data)["accuracy"] == 1
     for model, arguments, cause in (

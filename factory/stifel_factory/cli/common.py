@@ -54,7 +54,7 @@ def set_option(help: str) -> Callable[[Command], Command]:
     )
 
 
-def asking_options(command: Command) -> Command:
+def generation_options(command: Command) -> Command:
     """Those that `eval` and `predict` share."""
     options = (
         click.option(

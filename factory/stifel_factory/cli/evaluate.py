@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 @common.set_option("An option of that generator.")
 @click.option("--rows", type=int, metavar="N", help="Rows a length, or an attack. Default: 1000.")
 @click.option("--brief", is_flag=True, help="Leave out the single attacks or failures.")
-@common.asking_options
+@common.generation_options
 @click.option(
     "--examples", type=int, metavar="N", help="Solved rows of train to show first. Default: 0."
 )

@@ -23,7 +23,7 @@ from stifel_factory.core.errors import UsageError
     metavar="N",
     help="For --sample. Default: 0.",
 )
-@common.asking_options
+@common.generation_options
 @common.device_option
 @common.plugin_option
 @common.json_option
@@ -34,7 +34,7 @@ def command(
     seed: int,
     device: str | None,
     as_json: bool,
-    **asking: Any,
+    **generation: Any,
 ) -> None:
     """Show a model's answer beside the exact one.
 
@@ -49,4 +49,4 @@ def command(
         lines = load_model(model, device=device).sample(sample, seed)
         common.report(as_json, {"samples": lines}, lines)
     else:
-        common.report(as_json, *predict(model, words, device, **asking))
+        common.report(as_json, *predict(model, words, device, **generation))

@@ -23,12 +23,12 @@ Described = tuple[Json, list[str]]
 
 def overview() -> Described:
     """One screen for people. The JSON has every topic."""
-    known = {name: _generator_facts(name) for name in sorted(generators())}
+    known = {name: _generator_metadata(name) for name in sorted(generators())}
     (rules, _), (studies, _), attacks = _rules(), _studies(), describe_attacks()
     kinds = [(f"  {kind}", _kind_summary(presets_of(kind))) for kind in (*KINDS, KIND)]
     lines = [
         "Generators: factory build NAME",
-        *common.table([(f"  {name}", facts["summary"]) for name, facts in known.items()]),
+        *common.table([(f"  {name}", metadata["summary"]) for name, metadata in known.items()]),
         "Kinds of model: factory train KIND DIR",
         *common.table(kinds),
         f"Attacks: {len(attacks)} near misses of a triple, for hnd and eval --scale",
@@ -37,7 +37,7 @@ def overview() -> Described:
         "",
         "For more: factory list GENERATOR, KIND, attacks, rules or studies",
     ]
-    presets = list(map(_preset_facts, PRESETS))
+    presets = list(map(_preset_metadata, PRESETS))
     return {"generators": known, "attacks": attacks, "presets": presets, **rules, **studies}, lines
 
 
@@ -55,7 +55,7 @@ def describe(topic: str) -> Described:
     return topics[topic]()
 
 
-def _generator_facts(name: str) -> Json:
+def _generator_metadata(name: str) -> Json:
     kind = generators()[name]
     options = [option._asdict() for option in describe_options(kind)]
     for option in options:
@@ -66,20 +66,24 @@ def _generator_facts(name: str) -> Json:
 
 
 def _generator(name: str) -> Described:
-    facts = _generator_facts(name)
-    lines = [f"{name} (task {facts['task']}): {facts['summary']}"]
-    if facts["options"]:
-        lines += ["", f"factory build {name} --set OPTION=VALUE", *_option_lines(facts["options"])]
-    return {"generators": {name: facts}}, lines
+    metadata = _generator_metadata(name)
+    lines = [f"{name} (task {metadata['task']}): {metadata['summary']}"]
+    if metadata["options"]:
+        lines += [
+            "",
+            f"factory build {name} --set OPTION=VALUE",
+            *_option_lines(metadata["options"]),
+        ]
+    return {"generators": {name: metadata}}, lines
 
 
-def _preset_facts(preset: Preset) -> Json:
+def _preset_metadata(preset: Preset) -> Json:
     settings = [
         option._asdict() | {"default": preset.values.get(option.name, option.default)}
         for option in describe_options(preset.settings)
     ]
-    facts = {"kind": preset.kind, "name": preset.name, "tasks": preset.tasks}
-    return facts | {"summary": preset.summary, "settings": settings}
+    metadata = {"kind": preset.kind, "name": preset.name, "tasks": preset.tasks}
+    return metadata | {"summary": preset.summary, "settings": settings}
 
 
 def _kind_summary(presets: list[Preset]) -> str:
@@ -97,18 +101,18 @@ def _kind(kind: str) -> Described:
     lines += ["", "--preset NAME (the first for a task is its default)"]
     for preset in presets:
         lines += [f"  {preset.name} ({', '.join(preset.tasks)}): {preset.summary}"]
-        if changed := " ".join(f"{name}={_spell(v)}" for name, v in preset.values.items()):
+        if changed := " ".join(f"{name}={_format(v)}" for name, v in preset.values.items()):
             lines += textwrap.wrap(changed, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    return {"presets": list(map(_preset_facts, presets))}, lines
+    return {"presets": list(map(_preset_metadata, presets))}, lines
 
 
 def _attacks() -> Described:
     attacks, lines = describe_attacks(), ["factory build hnd --set attacks=CODE,SUITE", ""]
-    for code, facts in attacks.items():
-        names = ", ".join(facts["suites"] + facts["aliases"])
+    for code, metadata in attacks.items():
+        names = ", ".join(metadata["suites"] + metadata["aliases"])
         lines += [
-            f"{code}  {facts['summary']}{f' [{names}]' if names else ''}",
-            "      n = {n}: {a}, {b}, {c}".format(**facts["example"]),
+            f"{code}  {metadata['summary']}{f' [{names}]' if names else ''}",
+            "      n = {n}: {a}, {b}, {c}".format(**metadata["example"]),
         ]
     return {"attacks": attacks}, lines
 
@@ -121,18 +125,18 @@ def _rules() -> Described:
 def _studies() -> Described:
     files = {name: read_run_file(path, "quick") for name, path in shipped().items()}
     studies = {name: {"title": f.title, "file": str(f.path.resolve())} for name, f in files.items()}
-    table = common.table([(name, *facts.values()) for name, facts in studies.items()])
+    table = common.table([(name, *metadata.values()) for name, metadata in studies.items()])
     return {"pipelines": studies}, ["factory run NAME; copy a file to make your own", "", *table]
 
 
 def _option_lines(options: list[Json]) -> list[str]:
     def named(name: str, default: object) -> str:
-        return name if default in (None, {}) else f"{name}={_spell(default)}"
+        return name if default in (None, {}) else f"{name}={_format(default)}"
 
     return common.table([(f"  {named(o['name'], o['default'])}", o["help"]) for o in options])
 
 
-def _spell(value: Any) -> str:
+def _format(value: Any) -> str:
     if isinstance(value, tuple):
         return ",".join(map(str, value))
     return str(value).lower() if isinstance(value, bool) else str(value)

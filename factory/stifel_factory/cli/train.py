@@ -50,11 +50,11 @@ def command(values: dict[str, str], as_json: bool, **arguments: Any) -> None:
     result = asdict(train(settings=values, **arguments))
     result |= result.pop("details")
     if speaks:
-        rows = [(name.replace("_", " "), _spell(value)) for name, value in result.items()]
+        rows = [(name.replace("_", " "), _format(value)) for name, value in result.items()]
         common.report(as_json, result, common.table(rows))
 
 
-def _spell(value: object) -> str:
+def _format(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
     return f"{value:,}" if type(value) is int else str(value)

@@ -29,7 +29,7 @@ from stifel_factory.core.ranges import RowRange, parse_range
 from stifel_factory.core.xxh3 import hashes_of_counter
 
 T = TypeVar("T")
-Words = NDArray[np.uint64]
+Bits = NDArray[np.uint64]
 Integers = NDArray[Any]
 """Words where the numbers fit them, and Python integers where they may not."""
 
@@ -52,7 +52,7 @@ def key(*parts: object) -> int:
     return xxh3_128_intdigest("\x1f".join(map(str, parts)).encode())
 
 
-def keys(*parts: object, last: Sequence[pa.StringArray | str]) -> Words:
+def keys(*parts: object, last: Sequence[pa.StringArray | str]) -> Bits:
     """(rows, 2): the high and low word of key(*parts, text), for each row's text of `last`."""
     prefix, digests = "\x1f".join(map(str, (*parts, ""))), BytesIO()
     # Inserting is quicker than joining, where there is nothing else to join.
@@ -61,18 +61,18 @@ def keys(*parts: object, last: Sequence[pa.StringArray | str]) -> Words:
     return np.frombuffer(digests.getvalue(), ">u8").astype(np.uint64).reshape(-1, 2)
 
 
-def remainders(wide: Words, limit: int) -> Words:
+def remainders(wide: Bits, limit: int) -> Bits:
     """Of the 128-bit numbers that `keys` gives, for a limit below 2^32."""
     return (wide[:, 0] % limit * (_WORD % limit) + wide[:, 1] % limit) % limit
 
 
-def scramble(counters: Words, *parts: object) -> Words:
+def scramble(counters: Bits, *parts: object) -> Bits:
     """A keyed bijection. It is keyed twice, so that no stream is a shifted copy of another."""
     first, second = divmod(key(*parts), _WORD)
     return _mix(_mix(counters ^ np.uint64(first)) + np.uint64(second))
 
 
-def words(seed: int, purpose: str, start: int, stop: int) -> Words:
+def random_bits(seed: int, purpose: str, start: int, stop: int) -> Bits:
     """One random 64-bit word for each index, of any size, from start to stop - 1."""
     pieces = [np.zeros(0, np.uint64)]
     while start < stop:
@@ -84,14 +84,14 @@ def words(seed: int, purpose: str, start: int, stop: int) -> Words:
     return np.concatenate(pieces)
 
 
-def sequences(row_words: Words, count: int) -> Words:
+def sequences(row_bits: Bits, count: int) -> Bits:
     """(rows, count): further words for each row, by SplitMix64 from the row's own word."""
-    return _mix(row_words[:, None] + np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN_GAMMA)
+    return _mix(row_bits[:, None] + np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN_GAMMA)
 
 
-def fractions(random_words: Words) -> NDArray[np.float64]:
+def fractions(bits: Bits) -> NDArray[np.float64]:
     """Uniform in [0, 1), and exact in float64."""
-    return (random_words >> np.uint64(11)).astype(np.float64) / 2**53
+    return (bits >> np.uint64(11)).astype(np.float64) / 2**53
 
 
 def shuffled(count: int, *parts: object) -> NDArray[np.intp]:
@@ -99,11 +99,11 @@ def shuffled(count: int, *parts: object) -> NDArray[np.intp]:
     return np.argsort(scramble(np.arange(count, dtype=np.uint64), *parts))
 
 
-def limbs_below(row_words: Words, limit: int, addend: Limbs | int = 0) -> Limbs:
+def limbs_below(row_bits: Bits, limit: int, addend: Limbs | int = 0) -> Limbs:
     """(Rng(word).below(limit) + addend) % limit for each word, with no Python integer for any."""
-    pool, span = [row_words[:, None]], _WORD
+    pool, span = [row_bits[:, None]], _WORD
     while span >> _SPARE_BITS < limit:
-        pool.append(hashes_of_counter(len(pool), row_words))
+        pool.append(hashes_of_counter(len(pool), row_bits))
         span <<= 128
     return binary_modulo(np.hstack(pool).astype(">u8").view(">u2"), limit, addend)
 
@@ -127,8 +127,8 @@ def permuted_pairs(seed: int, numbers: RowRange, start: int, stop: int) -> list[
     x, y = ends[:, passed], ends[:, [2]] - ends[:, [3]] * passed
     y[0] += places.view(np.int64)
     for turn in range(_FEISTEL_ROUNDS):
-        row_words = keys(seed, "pairs", turn, last=[limbs_to_text(y)])[:, 1]
-        x, y = y, limbs_below(row_words, size, addend=x)
+        row_bits = keys(seed, "pairs", turn, last=[limbs_to_text(y)])[:, 1]
+        x, y = y, limbs_below(row_bits, size, addend=x)
     return [limbs_to_text(plus(half, numbers.start, numbers.stop)) for half in (x, y)]
 
 
@@ -177,9 +177,9 @@ class Rng:
 class Rngs:
     """An Rng for each of many rows, where all make the same kinds of draw in the same order."""
 
-    def __init__(self, row_words: Words) -> None:
-        self._words = row_words
-        self._pools: Integers = row_words
+    def __init__(self, row_bits: Bits) -> None:
+        self._bits = row_bits
+        self._pools: Integers = row_bits
         self._span, self._refills = _WORD, 0
         self._spent = 1  # the pools are divided by it only if another draw follows
 
@@ -189,7 +189,7 @@ class Rngs:
         while self._span >> _SPARE_BITS < limit:
             self._refills += 1
             counter = self._refills.to_bytes(4, "little")
-            rows = zip(self._pools.tolist(), self._words.tolist(), strict=True)
+            rows = zip(self._pools.tolist(), self._bits.tolist(), strict=True)
             pools = [pool << 128 | xxh3_128_intdigest(counter, word) for pool, word in rows]
             self._pools, self._span = np.fromiter(pools, object, len(pools)), self._span << 128
         self._spent, self._span = limit, self._span // limit
@@ -197,10 +197,10 @@ class Rngs:
 
     def keep(self, rows: NDArray[np.bool_]) -> None:
         """Only these rows draw from now on."""
-        self._words, self._pools = self._words[rows], self._pools[rows]
+        self._bits, self._pools = self._bits[rows], self._pools[rows]
 
 
-def _mix(x: Words) -> Words:
+def _mix(x: Bits) -> Bits:
     """The SplitMix64 finaliser. Its products wrap on purpose."""
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

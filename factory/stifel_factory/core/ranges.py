@@ -65,29 +65,29 @@ def parse_number(text: str) -> int:
 
 def parse_decimal(text: str) -> Fraction:
     """The same spellings, and also 0.25, 1e-6 or 1/3."""
-    spelled = text.strip().lower()
+    formatted = text.strip().lower()
     too_large = UsageError(
         f"{shorten(text)} is too large: the limit is {MAX_INDEX_DIGITS:,} digits."
     )
-    if len(spelled) > 2 * MAX_INDEX_DIGITS:
+    if len(formatted) > 2 * MAX_INDEX_DIGITS:
         raise too_large
-    if spelled.startswith("-"):
+    if formatted.startswith("-"):
         raise UsageError(f"{shorten(text)} is negative; give a number of 0 or more.")
     # Exponents are bounded before they are applied: 1e999999999 would take hours to expand.
-    if match := _POWER.fullmatch(spelled):
+    if match := _POWER.fullmatch(formatted):
         base, exponent = int(match[1]), int(match[2])
         if (base.bit_length() - 1) * exponent > 4 * MAX_INDEX_DIGITS:
             raise too_large
         value = Fraction(base**exponent)
-    elif match := _DECIMAL.fullmatch(spelled):
+    elif match := _DECIMAL.fullmatch(formatted):
         exponent = int(match[2]) if match[2] else _SUFFIX_POWERS[match[3] or ""]
         if exponent > 3 * MAX_INDEX_DIGITS:
             raise too_large
         if exponent < -2 * MAX_INDEX_DIGITS:
             raise UsageError(f"{shorten(text)} is fractional, and too small to be of use.")
         value = Fraction(match[1]) * Fraction(10) ** exponent
-    elif _RATIO.fullmatch(spelled):
-        value = Fraction(spelled)
+    elif _RATIO.fullmatch(formatted):
+        value = Fraction(formatted)
     else:
         raise UsageError(
             f"Cannot read {shorten(text)!r} as a number; write it like 1000, 1e50, 10^50 or 5M."

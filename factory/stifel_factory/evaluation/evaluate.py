@@ -14,7 +14,7 @@ from stifel_factory.core.files import PathLike
 from stifel_factory.core.progress import log
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.dataset import Dataset
-from stifel_factory.evaluation.generation import take_asking
+from stifel_factory.evaluation.generation import take_generation
 from stifel_factory.evaluation.loading import ModelLike, load_model
 from stifel_factory.evaluation.model import Model
 from stifel_factory.evaluation.on_workers import OnWorkers
@@ -41,7 +41,7 @@ from stifel_factory.shards.digest import content_digest
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.scores import Json, Scores, as_json
 from stifel_factory.tasks.base.suites import Listed, Suite, SuiteRequest
-from stifel_factory.tasks.base.task import Question, Task
+from stifel_factory.tasks.base.task import ScoringContext, Task
 
 
 def evaluate(
@@ -92,11 +92,11 @@ def score(
 ) -> Scores | SuiteScores:
     """The same, as typed objects."""
     placement = Placement(**{part.name: arguments.pop(part.name) for part in fields(Placement)})
-    asking, request = take_asking(arguments), SuiteRequest(**arguments)
+    generation, request = take_generation(arguments), SuiteRequest(**arguments)
     require_fitting_arguments(data is not None, split, limit, request)
     if plot and request.lengths is None:
         raise UsageError("--plot goes with --lengths. A run file draws the other figures.")
-    loaded = load_model(model, device=device).asked(asking)
+    loaded = load_model(model, device=device).asked(generation)
     with ExitStack() as files:  # opened first, so that a bad name costs no work
         write = files.enter_context(table_writer(predictions)) if predictions else None
         draw = files.enter_context(_plotting(plot)) if plot else None
@@ -136,8 +136,10 @@ def _scoring(
     predictor = OnWorkers(workers, model, task, label) if workers else model.predictor(task, label)
     if model.label not in (None, label):
         log.info("The model learned %s, and is scored against %s.", model.label, label)
-    question = Question(recipe, label, training_rows_of(model, dataset), model.reading_for(task))
-    return Scoring(task, predictor, question, write)
+    context = ScoringContext(
+        recipe, label, training_rows_of(model, dataset), model.reading_for(task)
+    )
+    return Scoring(task, predictor, context, write)
 
 
 def _on_dataset(scoring: Scoring, dataset: Dataset, split: str | None, limit: int | None) -> Scores:
@@ -167,7 +169,7 @@ def _on_suite(scoring: Scoring, suite: Suite) -> Scores:
         return scoring.score([rows], f"eval {suite.name}", rows.num_rows)
 
     scoring = scoring.with_examples(partial(examples_beside, suite.recipe))
-    quiet = replace(scoring, question=scoring.question._replace(recipe=suite.recipe), write=None)
+    quiet = replace(scoring, context=scoring.context._replace(recipe=suite.recipe), write=None)
     write = scoring.write and partial(_write_named, scoring.write, suite.name)
     scores = score_rows(replace(quiet, write=write), rows := suite.rows())
     return suite.complete(replace(scores, digest=content_digest(rows)), partial(score_rows, quiet))

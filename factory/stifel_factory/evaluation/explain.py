@@ -11,7 +11,7 @@ from stifel_factory.dataset import Dataset
 from stifel_factory.evaluation.loading import ModelLike, load_model
 from stifel_factory.evaluation.model import Model
 from stifel_factory.evaluation.rows import fixed_sample
-from stifel_factory.tasks.base.explanation import DEGREE, SCALE, Explanation, Inquiry
+from stifel_factory.tasks.base.explanation import DEGREE, SCALE, ExplainOptions, Explanation
 from stifel_factory.tasks.base.registry import generator_for
 from stifel_factory.tasks.base.scores import Json
 from stifel_factory.tasks.base.task import find_task, tasks
@@ -32,7 +32,7 @@ def explain(
 
     `data` has labelled rows for a label of the user's own.
     """
-    return explanation(**locals()).facts
+    return explanation(**locals()).metadata
 
 
 def explanation(
@@ -53,8 +53,8 @@ def explanation(
     else:  # a user's function names no task
         task = find_task(loaded.task or next(t.name for t in tasks().values() if t.has_scales))
     label = loaded.label_for(task, label, dataset.label if dataset else None)
-    inquiry = Inquiry(label, size, degree, partial(_examples, loaded, dataset, size))
-    return task.explain(loaded.predictor(task, label), inquiry)
+    options = ExplainOptions(label, size, degree, partial(_examples, loaded, dataset, size))
+    return task.explain(loaded.predictor(task, label), options)
 
 
 def _examples(model: Model, dataset: Dataset | None, scale: int) -> pa.Table:

@@ -33,7 +33,7 @@ class FunctionPredictor(Predictor):
             raise DataError(
                 f"{name} failed: {type(error).__name__}: {shorten(error, 200)}"
             ) from error
-        obstacles = [value.reason if isinstance(value, Unscorable) else None for value in values]
-        if (count := len(answers) + len(values) - obstacles.count(None)) != batch.num_rows:
+        reasons = [value.reason if isinstance(value, Unscorable) else None for value in values]
+        if (count := len(answers) + len(values) - reasons.count(None)) != batch.num_rows:
             raise DataError(f"{name} gave {count:,} answers for {batch.num_rows:,} rows.")
-        return answer_where_possible(obstacles, lambda rows: answers) if any(obstacles) else answers
+        return answer_where_possible(reasons, lambda rows: answers) if any(reasons) else answers

@@ -8,7 +8,7 @@ from stifel_factory.core.options import Options, parse_options
 from stifel_factory.tasks.base.replies import Reading
 
 
-class Asking(Options):
+class GenerationConfig(Options):
     """None leaves it to the model and the task. All but `reading` are for language models."""
 
     reading: Reading | None = None
@@ -24,7 +24,9 @@ class Asking(Options):
         return self.model_dump(exclude_defaults=True)
 
 
-def take_asking(arguments: dict[str, Any]) -> Asking:
+def take_generation(arguments: dict[str, Any]) -> GenerationConfig:
     """Removes its own from the arguments."""
-    own = {name: arguments.pop(name, None) for name in Asking.model_fields}
-    return parse_options(Asking, {n: v for n, v in own.items() if v is not None}, "evaluation")
+    own = {name: arguments.pop(name, None) for name in GenerationConfig.model_fields}
+    return parse_options(
+        GenerationConfig, {n: v for n, v in own.items() if v is not None}, "evaluation"
+    )

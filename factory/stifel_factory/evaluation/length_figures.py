@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from stifel_factory.core.scores import Json
 from stifel_factory.evaluation.canvas import legend, panels, pen
+from stifel_factory.tasks.base.scores import Json
 
 Results = Mapping[str, Sequence[Json]]
 """For each model, what `evaluate` gave for each of its seeds."""

@@ -9,12 +9,12 @@ import pyarrow as pa
 from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.evaluation.generation import Asking
+from stifel_factory.evaluation.generation import GenerationConfig
 from stifel_factory.tasks.base.predictor import Predictor, Unscorable
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.task import Task, find_task, tasks
 
-Column = Sequence[str | int]
+InputColumn = Sequence[str | int]
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Model:
     trained_on: tuple[Recipe, RowRange] | None = None
     load_again: "Callable[[], Model] | None" = None
     """Small enough to send to a worker."""
-    asking: Asking = field(default_factory=Asking)
+    generation: GenerationConfig = field(default_factory=GenerationConfig)
     is_pretrained: ClassVar[bool] = False
     """Then it is someone else's language model, and nobody can tell what it has seen."""
 
-    def __call__(self, *columns: Column, label: str | None = None) -> list[Any]:
+    def __call__(self, *columns: InputColumn, label: str | None = None) -> list[Any]:
         """Answer for lists of inputs: a, b and c, a pendulum's state, or prompts."""
         if any(isinstance(column, str | int) for column in columns):
             raise UsageError("Give each input as a list, even of one value.")
@@ -66,16 +66,16 @@ class Model:
         predictor = self.predictor_for(task)
         return predictor.for_label(label) if label else predictor
 
-    def asked(self, asking: Asking) -> "Model":
-        for name in () if self.is_pretrained else sorted(asking.changes.keys() - {"reading"}):
+    def asked(self, generation: GenerationConfig) -> "Model":
+        for name in () if self.is_pretrained else sorted(generation.changes.keys() - {"reading"}):
             raise UsageError(f"The option {name} is for language models: hf:NAME or openai:NAME.")
-        return replace(self, asking=self.asking.model_copy(update=asking.changes))
+        return replace(self, generation=self.generation.model_copy(update=generation.changes))
 
     def reading_for(self, task: Task) -> Reading | None:
         """None if it answers in numbers. One that was trained here gives nothing but an answer."""
         if task.answers_in_text:
-            return self.asking.reading or ("whole" if self.trained_on else task.reading)
-        if self.asking.reading:
+            return self.generation.reading or ("whole" if self.trained_on else task.reading)
+        if self.generation.reading:
             raise UsageError("This model answers in numbers, not in text. Leave out --reading.")
         return None
 
@@ -110,7 +110,7 @@ def require_task(models_task: str | None, task: Task) -> None:
         raise UsageError(f"The model is for {models_task} data, and this is {task.name} data.")
 
 
-def typed_rows(task: Task, columns: Sequence[Column]) -> pa.Table:
+def typed_rows(task: Task, columns: Sequence[InputColumn]) -> pa.Table:
     try:
         texts = [[task.read_input(str(value)) for value in column] for column in columns]
     except ValueError as error:

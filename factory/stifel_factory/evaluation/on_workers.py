@@ -25,7 +25,9 @@ class OnWorkers(Predictor):
                 "A language model takes no --workers or --scheduler. Raise --batch-size instead."
             )
         self._workers, self._remote = workers, _Remote(model.load_again, task.name, label)
-        self.needs_room = self._has_loss = model.trained_on is not None and task.answers_in_text
+        self.needs_answer_length = self._has_loss = (
+            model.trained_on is not None and task.answers_in_text
+        )
 
     def answer(self, batch: pa.Table) -> Answers:
         size = math.ceil(batch.num_rows / (_PIECES_A_THREAD * self._workers.threads))

@@ -4,16 +4,19 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from stifel_factory.evaluation.generation import take_asking
+from stifel_factory.evaluation.generation import take_generation
 from stifel_factory.evaluation.loading import ModelLike, load_model
 from stifel_factory.evaluation.model import typed_rows
 from stifel_factory.tasks.base.task import Prediction
 
 
 def predict(
-    model: ModelLike, words: Sequence[str], device: str | None = None, **asking: Any
+    model: ModelLike, words: Sequence[str], device: str | None = None, **generation: Any
 ) -> Prediction:
-    loaded, typed = load_model(model, device=device).asked(take_asking(asking)), " ".join(words)
+    loaded, typed = (
+        load_model(model, device=device).asked(take_generation(generation)),
+        " ".join(words),
+    )
     only_numbers = all(re.fullmatch(r"-?[\d.]+,?", word) for word in typed.split())
     task = loaded.task_of(typed.split() if only_numbers else [typed])
     columns = [[text] for text in task.split_typed(words)]

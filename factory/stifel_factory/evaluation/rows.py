@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stifel_factory.core.errors import DataError, UsageError
-from stifel_factory.core.randomness import shuffled, words
+from stifel_factory.core.randomness import random_bits, shuffled
 from stifel_factory.core.ranges import SHARD_ROWS, RowRange
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.dataset import Dataset
@@ -42,7 +42,7 @@ def fixed_sample(dataset: Dataset, split: str | None, limit: int) -> pa.Table:
             break
         table, first = dataset.shard(ordinal, split), ordinal * SHARD_ROWS
         places = np.append(places, first + np.arange(table.num_rows))
-        hashes = np.append(hashes, words(0, "sample", first, first + table.num_rows))
+        hashes = np.append(hashes, random_bits(0, "sample", first, first + table.num_rows))
         chosen = np.argsort(hashes)[:limit]
         kept = pa.concat_tables([kept, table]).take(chosen)
         places, hashes = places[chosen], hashes[chosen]

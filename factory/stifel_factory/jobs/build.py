@@ -11,7 +11,13 @@ from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.files import PathLike, explain_os_errors
 from stifel_factory.core.progress import Progress, format_bytes, log
 from stifel_factory.core.ranges import SHARD_ROWS, RangeLike, RowRange, parse_range
-from stifel_factory.jobs.make import Estimate, Order, ShardMaker, estimate, not_the_recipes_rows
+from stifel_factory.jobs.make import (
+    Estimate,
+    ShardMaker,
+    ShardRequest,
+    estimate,
+    not_the_recipes_rows,
+)
 from stifel_factory.jobs.plan import Plan, make_plan, refuse_foreign_folder
 from stifel_factory.jobs.repair import mend_card
 from stifel_factory.jobs.runner import Failure, Placement, map_shards
@@ -189,7 +195,7 @@ class _Journal:
         if plan.previous is None:
             self._begin()
 
-    def announce(self, order: Order) -> Order:
+    def announce(self, order: ShardRequest) -> ShardRequest:
         """Before an order goes out: its worker may change the dataset without us."""
         if self._folder.store.takes_claims and self._spec.storage == "stored" and not order.present:
             self._begin()

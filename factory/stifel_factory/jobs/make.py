@@ -23,7 +23,7 @@ from stifel_factory.tasks.base.generator import Generator
 _SAMPLE_ROWS = 10_000
 
 
-class Order(NamedTuple):
+class ShardRequest(NamedTuple):
     ordinal: int
     recorded: Entry | None = None
     """If the shard has been made before, it must come out the same."""
@@ -52,10 +52,10 @@ class ShardMaker:
     folder: Folder
     spec: Spec
 
-    def __call__(self, order: Order) -> Made:
+    def __call__(self, order: ShardRequest) -> Made:
         return settle(self.make(order))
 
-    def make(self, order: Order) -> Made | Later[Made]:
+    def make(self, order: ShardRequest) -> Made | Later[Made]:
         if fault := recipe_mismatch(self.generator, self.spec.recipe):  # one that joined late
             raise DataError(f"A worker on {socket.gethostname()} cannot take this job: {fault}")
         ordinal, recorded, present, unsealed = order
@@ -77,7 +77,7 @@ class ShardMaker:
         content = memoryview(parquet.encode(table, footer))
         return Later(partial(self._write, order, _with_file(entry, content), content))
 
-    def _write(self, order: Order, entry: Entry, content: memoryview) -> Made:
+    def _write(self, order: ShardRequest, entry: Entry, content: memoryview) -> Made:
         claimed = not order.present and self.folder.claim(order.ordinal, content)
         staged = None if claimed else self.folder.stage(content)
         return Made(order.ordinal, entry, staged, reused=False)

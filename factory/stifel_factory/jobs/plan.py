@@ -11,7 +11,7 @@ from stifel_factory.core.errors import DataError, UsageError, shorten
 from stifel_factory.core.files import LOCK
 from stifel_factory.core.progress import log
 from stifel_factory.core.ranges import SHARD_ROWS, RowRange
-from stifel_factory.jobs.make import Order
+from stifel_factory.jobs.make import ShardRequest
 from stifel_factory.shards import parquet
 from stifel_factory.shards.entries import Entries
 from stifel_factory.shards.folder import DamagedSpecError, Folder
@@ -40,10 +40,10 @@ class Plan:
     def order_count(self) -> int:
         return int((self.reusable.rows == 0).sum())
 
-    def orders(self) -> Iterator[Order]:
+    def orders(self) -> Iterator[ShardRequest]:
         for ordinal in map(int, np.flatnonzero(self.reusable.rows == 0)):
             recorded, present = self.recorded.get(ordinal), shard_name(ordinal) in self.sizes
-            yield Order(
+            yield ShardRequest(
                 ordinal, recorded, present, None if recorded else self.unsealed.get(ordinal)
             )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from stifel_factory.core.errors import DataError
 from stifel_factory.core.progress import log
-from stifel_factory.jobs.make import Made, Order, ShardMaker, estimate
+from stifel_factory.jobs.make import Made, ShardMaker, ShardRequest, estimate
 from stifel_factory.jobs.runner import Failure, Placement, map_shards
 from stifel_factory.shards.entries import Entries
 from stifel_factory.shards.folder import Folder
@@ -20,7 +20,7 @@ class _Mender:
 
     maker: ShardMaker
 
-    def __call__(self, order: Order) -> Made | Failure:
+    def __call__(self, order: ShardRequest) -> Made | Failure:
         try:
             return self.maker(order)
         except DataError as error:
@@ -38,7 +38,7 @@ def repair_shards(
     maker, entries = ShardMaker(generator, folder, spec), Entries.of(manifest.shards)
     folder.take_over()
     sizes, ordinals = folder.data_sizes(), sorted({ordinal_of(name) or 0 for name in names})
-    orders = [Order(i, entries[i], present=shard_name(i) in sizes) for i in ordinals]
+    orders = [ShardRequest(i, entries[i], present=shard_name(i) in sizes) for i in ordinals]
     refusals = {}
     results = map_shards(
         _Mender(maker),

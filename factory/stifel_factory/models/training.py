@@ -19,7 +19,7 @@ from stifel_factory.models.folder import Arrays, Checkpoint, Job, ModelFolder, W
 from stifel_factory.streaming.reader import StreamingDataset
 from stifel_factory.tasks.base.predictor import Predictor
 from stifel_factory.tasks.base.registry import generator_for
-from stifel_factory.tasks.base.task import Question, Task, find_task
+from stifel_factory.tasks.base.task import ScoringContext, Task, find_task
 
 SHARDS_SEARCHED_FOR_A_CLASS = 12
 NO_VALIDATION_SPLIT = "schedule=plateau or keep=best needs a validation split in the data."
@@ -112,8 +112,8 @@ class Training:
             if rows is not None:
                 # The rows are standardised already, so no option of the recipe is to apply again.
                 recipe = self.job.recipe.model_copy(update={"options": {}})
-                scorer = self.task.scorer(Question(recipe, label_of(self.job)))
-                shown = rows if predictor.needs_room else rows.select(self.task.inputs)
+                scorer = self.task.scorer(ScoringContext(recipe, label_of(self.job)))
+                shown = rows if predictor.needs_answer_length else rows.select(self.task.inputs)
                 scorer.add(rows, predictor.answer(shown))
                 scores = scorer.scores()
                 found |= {f"{name}_accuracy": scores.accuracy, f"{name}_error": scores.error}

@@ -109,12 +109,12 @@ class Section:
 
     def arguments_for(self, model: ModelJob) -> dict[str, Any]:
         """For `evaluate`. Other models may stand beside a language model, without its options."""
-        asking = self.evaluation.generation.changes
+        generation = self.evaluation.generation.changes
         if not model.is_pretrained:
-            asking = {
-                n: v for n, v in asking.items() if n == "reading" and self.task.answers_in_text
+            generation = {
+                n: v for n, v in generation.items() if n == "reading" and self.task.answers_in_text
             }
-        return self.evaluation.arguments | asking
+        return self.evaluation.arguments | generation
 
     @property
     def is_built_in(self) -> bool:

@@ -14,7 +14,7 @@ from stifel_factory.core.encoding import encoding_of
 from stifel_factory.core.errors import FactoryError, UsageError, shorten, unknown
 from stifel_factory.core.files import PathLike, local_path
 from stifel_factory.core.options import Options, parse_options
-from stifel_factory.evaluation.generation import Asking
+from stifel_factory.evaluation.generation import GenerationConfig
 from stifel_factory.tasks.base.suites import SuiteRequest
 
 Size = Literal["quick", "full"]
@@ -95,7 +95,7 @@ class ModelStep(ProducingStep):
         return self
 
 
-class Evaluation(Step, Asking):
+class Evaluation(Step, GenerationConfig):
     models: Names = Field([], min_length=1, validate_default=True)
     data: str | None = None
     split: str | None = None
@@ -123,8 +123,8 @@ class Evaluation(Step, Asking):
         return self.model_dump(include={"split", "limit", "label"}) | vars(self.suite_request)
 
     @property
-    def asking(self) -> Asking:
-        return Asking(**self.model_dump(include={*Asking.model_fields}))
+    def generation(self) -> GenerationConfig:
+        return GenerationConfig(**self.model_dump(include={*GenerationConfig.model_fields}))
 
     @property
     def suite_request(self) -> SuiteRequest:

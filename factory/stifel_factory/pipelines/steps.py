@@ -24,7 +24,7 @@ from stifel_factory.models.folder import ModelFolder
 from stifel_factory.models.registry import with_newer_settings
 from stifel_factory.models.train import train
 from stifel_factory.pipelines.jobs import DataJob, ModelJob, Section, TrainingJob, Trial
-from stifel_factory.pipelines.outcome import Outcome, exhibits, explained, training_facts
+from stifel_factory.pipelines.outcome import Outcome, artifacts, explained, training_metadata
 from stifel_factory.pipelines.runfile import naming
 from stifel_factory.pipelines.study import Study
 from stifel_factory.shards.digest import content_digest
@@ -124,7 +124,7 @@ class Steps:
                 found = {
                     "scores": scores,
                     "seconds": seconds,
-                    "exhibits": exhibits(loaded, data),
+                    "exhibits": artifacts(loaded, data),
                 }
                 _store(path, found)
             if "explain" in (section.evaluation.show or ()) and "explain" not in found["exhibits"]:
@@ -132,8 +132,10 @@ class Steps:
                 found["exhibits"]["explain"] = explained(loaded, data, section.evaluation.label)
                 _store(path, found)
         preset = job.source.preset if isinstance(job.source, TrainingJob) else None
-        facts = training_facts(folder, preset) if folder else None
-        return Outcome(job.name, trial.variant, facts, **found)
+        metadata = training_metadata(folder, preset) if folder else None
+        return Outcome(
+            job.name, trial.variant, metadata, found["scores"], found["seconds"], found["exhibits"]
+        )
 
     def _folder(self, group: str, name: str, identity: object) -> Path:
         """The name is for people. Steps that are renamed, or the same, find each other by hash."""

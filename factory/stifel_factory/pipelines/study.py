@@ -101,7 +101,7 @@ class Study:
                     _require_one_variation(model.variant, data.variant if data else "")
                 task, suites = (data.task, []) if data else suites_for(request, model.recipe)
                 require_task(model.task, task)
-                _require_room_for(suites, model)
+                _require_digits_fit(suites, model)
                 if data and step.split not in (None, ALL):
                     _require_rows_in(data, require_split(str(step.split)))
                 if task.labels and (label := step.label or model.label):
@@ -121,7 +121,9 @@ class Study:
         self, model: ModelJob, step: Evaluation, task: Task, data: DataJob | None
     ) -> None:
         assert isinstance(model.source, str)
-        load_model(model.source, device=self._device).asked(step.asking).predictor(task, step.label)
+        load_model(model.source, device=self._device).asked(step.generation).predictor(
+            task, step.label
+        )
         if data and step.examples:
             _require_rows_in(data, "train")
 
@@ -209,7 +211,7 @@ def _require_rows_in(data: DataJob, split: str) -> None:
         raise UsageError(f"The dataset {data.name} has no {split} rows.")
 
 
-def _require_room_for(suites: list[Suite], model: ModelJob) -> None:
+def _require_digits_fit(suites: list[Suite], model: ModelJob) -> None:
     limit = model.source.preset.max_digits if isinstance(model.source, TrainingJob) else None
     for suite in suites:
         if limit and suite.most_digits() > limit:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from stifel_factory.core.progress import Progress
 from stifel_factory.tasks.base.predictor import Answers, Loss, Predictor
 from stifel_factory.tasks.base.scores import Flags, Scores
-from stifel_factory.tasks.base.task import Question, Task
+from stifel_factory.tasks.base.task import ScoringContext, Task
 
 _BATCH_ROWS = 10_000
 _LOSS_ROWS = 500
@@ -20,7 +20,7 @@ _LOSS_ROWS = 500
 class Scoring:
     task: Task
     predictor: Predictor
-    question: Question
+    context: ScoringContext
     write: Callable[[pa.Table], None] | None = None
     """Is given each row with its prediction."""
 
@@ -28,11 +28,11 @@ class Scoring:
         return replace(self, predictor=self.predictor.with_examples(rows))
 
     def score(self, tables: Iterable[pa.Table], title: str, expected_rows: int) -> Scores:
-        task, scorer, loss = self.task, self.task.scorer(self.question), Loss()
+        task, scorer, loss = self.task, self.task.scorer(self.context), Loss()
         with Progress(title, expected_rows) as progress:
             for batch in _batches(tables):
-                rows = task.standardise(batch, self.question.recipe)
-                shown = rows if self.predictor.needs_room else batch.select(task.inputs)
+                rows = task.standardise(batch, self.context.recipe)
+                shown = rows if self.predictor.needs_answer_length else batch.select(task.inputs)
                 answers = self.predictor.answer_counting(shown, progress.advance)
                 scorable, right = scorer.add(batch, answers)
                 for more in self.predictor.cross_entropies(rows.filter(scorable), _LOSS_ROWS):
@@ -43,15 +43,15 @@ class Scoring:
             scorer.scores(),
             cross_entropy=loss.nats / loss.tokens if loss.tokens else None,
             cross_entropy_rows=loss.rows or None,
-            reading=self.question.reading,
-            language_model=self.predictor.facts(),
+            reading=self.context.reading,
+            language_model=self.predictor.metadata(),
         )
 
     def _with_predictions(
         self, batch: pa.Table, answers: Answers, scorable: Flags, right: Flags
     ) -> pa.Table:
         """Both new columns are null in an unscorable row."""
-        if self.task.answers_in_text or self.question.reading:
+        if self.task.answers_in_text or self.context.reading:
             predictions = pa.array(list(map(str, answers)), pa.string(), mask=~scorable)
         else:
             predictions = pa.array(np.where(scorable, answers, 0).astype(float), mask=~scorable)

@@ -150,7 +150,7 @@ class Folder:
         """Oldest first."""
         return sorted(filter(_RECORD_NAME.fullmatch, self.store.names(_RECORDS)))
 
-    def records(self, spec: Spec, names: list[str]) -> Iterator[journal.Record]:
+    def records(self, spec: Spec, names: list[str]) -> Iterator[journal.JournalRecord]:
         for name in names:
             try:
                 yield journal.parse_record(spec, self.store.read(f"{_RECORDS}/{name}"))

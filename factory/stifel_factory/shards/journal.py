@@ -18,7 +18,7 @@ _VERSION = {"journal_version": 2}
 _ENTRIES = TypeAdapter(dict[int, Entry])
 
 
-class Record(NamedTuple):
+class JournalRecord(NamedTuple):
     entries: dict[int, Entry]
     sealed: bool
     """If not, an entry may be damaged, and counts only once its shard has been found to match."""
@@ -39,13 +39,13 @@ def encode_record(spec: Spec, entries: dict[int, Entry]) -> bytes:
     return canonical_json(seal(_VERSION | {"origin": _origin(spec), "shards": shards}))
 
 
-def parse_record(spec: Spec, content: bytes) -> Record:
+def parse_record(spec: Spec, content: bytes) -> JournalRecord:
     """Raises ValueError if it is damaged, or left over from another dataset."""
     if (sealed := _unsealed(content)) is None:
-        return Record(_ENTRIES.validate_json(content), sealed=False)
+        return JournalRecord(_ENTRIES.validate_json(content), sealed=False)
     if sealed["origin"] != _origin(spec):
         raise ValueError("it belongs to another dataset")
-    return Record(_ENTRIES.validate_python(sealed["shards"]), sealed=True)
+    return JournalRecord(_ENTRIES.validate_python(sealed["shards"]), sealed=True)
 
 
 def _unsealed(content: bytes) -> dict[str, Any] | None:

@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from stifel_factory.dataset import Dataset
 from stifel_factory.streaming.counts import RowCounts
-from stifel_factory.streaming.options import Reading
-from stifel_factory.streaming.order import Place, Step, too_few_rows
+from stifel_factory.streaming.options import StreamOptions
+from stifel_factory.streaming.order import GlobalBatch, Place, too_few_rows
 from stifel_factory.streaming.pools import Part, Pool, PoolReader, Rows, joined
 
 
@@ -31,13 +31,13 @@ class DefaultOrder:
     place_keys: tuple[str, ...] = ("window", "row")  # saved positions call the pool "window"
 
     def __init__(
-        self, dataset: Dataset, reading: Reading, reader: PoolReader, counts: RowCounts
+        self, dataset: Dataset, options: StreamOptions, reader: PoolReader, counts: RowCounts
     ) -> None:
-        self._dataset, self._reading, self._reader, self._counts = dataset, reading, reader, counts
-        self._ranks = reading.world_size
-        self._step_rows = reading.batch_size * reading.world_size
+        self._dataset, self._options, self._reader, self._counts = dataset, options, reader, counts
+        self._ranks = options.world_size
+        self._step_rows = options.batch_size * options.world_size
 
-    def steps(self, epoch: int, start: Place, turns: range) -> Iterator[Step]:
+    def steps(self, epoch: int, start: Place, turns: range) -> Iterator[GlobalBatch]:
         first_pool, first_row = start
         pools = self._reader.read(self._pools(epoch, first_pool))
         pending: deque[_Piece] = deque()
@@ -54,12 +54,12 @@ class DefaultOrder:
             while waiting >= self._step_rows + self._ranks:
                 waiting -= self._step_rows
                 batch = self._take(pending, self._step_rows, next(numbers) in turns)
-                yield Step(batch, self._step_rows, (pending[0].pool, pending[0].row))
+                yield GlobalBatch(batch, self._step_rows, (pending[0].pool, pending[0].row))
             # Let go of this pool before the next is read.
             pending[-1] = pending[-1]._replace(rows=pending[-1].rows.copied())
             del rows
         self._require_a_row_a_rank(waiting)
-        yield Step(self._take(pending, waiting, next(numbers) in turns), waiting, None)
+        yield GlobalBatch(self._take(pending, waiting, next(numbers) in turns), waiting, None)
 
     def step_count(self, epoch: int, start: Place) -> int:
         pool, row = start
@@ -78,7 +78,7 @@ class DefaultOrder:
 
     def _take(self, pending: deque[_Piece], step_rows: int, wanted: bool) -> pa.Table | None:
         """Remove a step's rows from `pending`, and copy this rank's if they are wanted."""
-        rank, tables = self._reading.rank, []
+        rank, tables = self._options.rank, []
         start, stop = step_rows * rank // self._ranks, step_rows * (rank + 1) // self._ranks
         while step_rows > 0:
             pool, row, rows = pending.popleft()
@@ -91,6 +91,6 @@ class DefaultOrder:
 
     def _require_a_row_a_rank(self, rows: int) -> None:
         if rows <= 0:
-            raise self._dataset.no_rows_in(self._reading.split)
+            raise self._dataset.no_rows_in(self._options.split)
         if rows < self._ranks:
             raise too_few_rows(rows, self._ranks)

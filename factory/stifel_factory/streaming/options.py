@@ -8,7 +8,7 @@ from stifel_factory.core.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class StreamOptions:
     batch_size: int = 1024
     shuffle: bool = False
     seed: int = 0

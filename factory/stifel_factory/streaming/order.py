@@ -11,7 +11,7 @@ Place = tuple[int, ...]
 """Where the next unread row of an epoch is. All zeros at the start."""
 
 
-class Step(NamedTuple):
+class GlobalBatch(NamedTuple):
     batch: pa.Table | None
     """This rank's share, or None in another worker's turn."""
     rows: int
@@ -20,11 +20,11 @@ class Step(NamedTuple):
     """None after an epoch's last step."""
 
 
-class Order(Protocol):
+class RowOrder(Protocol):
     place_keys: tuple[str, ...]
     """What a position calls the numbers of a place."""
 
-    def steps(self, epoch: int, start: Place, turns: range) -> Iterator[Step]:
+    def steps(self, epoch: int, start: Place, turns: range) -> Iterator[GlobalBatch]:
         """The rest of an epoch. Counted from 0, the steps in `turns` come with their batch."""
 
     def step_count(self, epoch: int, start: Place) -> int: ...

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.streaming.counts import RowCounts
-from stifel_factory.streaming.options import Reading
-from stifel_factory.streaming.order import Place, Step
+from stifel_factory.streaming.options import StreamOptions
+from stifel_factory.streaming.order import GlobalBatch, Place
 from stifel_factory.streaming.pools import Part, Pool, PoolReader, Rows, joined
 from stifel_factory.streaming.rounds import Rounds, Span, share
 
@@ -27,13 +27,13 @@ class PartitionedOrder:
     def __init__(
         self,
         partitions: int,
-        reading: Reading,
+        options: StreamOptions,
         reader: PoolReader,
         counts: RowCounts,
         for_workers: bool,
     ) -> None:
-        self._rank, self._reader, self._counts = reading.rank, reader, counts
-        ranks, batch_size = reading.world_size, reading.batch_size
+        self._rank, self._reader, self._counts = options.rank, reader, counts
+        ranks, batch_size = options.world_size, options.batch_size
         # A worker can do without the others' shards only if each batch is from one partition.
         steps_a_round = partitions // ranks if for_workers else 1
         if batch_size * ranks * steps_a_round < partitions:
@@ -43,14 +43,14 @@ class PartitionedOrder:
             )
         if counts.await_the_build:
             raise UsageError(
-                f"Partitions need the number of {reading.split} rows in each shard, which is not "
+                f"Partitions need the number of {options.split} rows in each shard, which is not "
                 "known until the build has finished. Follow it without partitions."
             )
         if counts.total < partitions:
             raise UsageError(f"{counts.total} rows cannot fill {partitions} partitions.")
         self._rounds = Rounds(counts.total, partitions, batch_size, ranks, steps_a_round)
 
-    def steps(self, epoch: int, start: Place, turns: range) -> Iterator[Step]:
+    def steps(self, epoch: int, start: Place, turns: range) -> Iterator[GlobalBatch]:
         rounds, reader = self._rounds, self._reader
         deal = _Deal(epoch, reader, self._counts.by_shard, rounds.partitions)
         own = rounds.partitions_of(self._rank, start, turns)
@@ -60,7 +60,9 @@ class PartitionedOrder:
             if number in turns:
                 spans = rounds.spans(cut.rounds, cut.batch)
                 batch = joined([table for span in spans for table in held.tables(span)])
-            yield Step(batch, len(cut.step), cut.after if cut.step.stop < rounds.rows else None)
+            yield GlobalBatch(
+                batch, len(cut.step), cut.after if cut.step.stop < rounds.rows else None
+            )
 
     def step_count(self, epoch: int, start: Place) -> int:
         return self._rounds.step_count(start)

@@ -16,7 +16,7 @@ from stifel_factory.core.randomness import shuffled
 from stifel_factory.core.ranges import SHARD_ROWS
 from stifel_factory.dataset import Dataset
 from stifel_factory.streaming.fetching import AHEAD_BYTES, Fetcher, in_split
-from stifel_factory.streaming.options import Reading
+from stifel_factory.streaming.options import StreamOptions
 
 MAX_HELD_BYTES = 2**31
 """The most text in the pools that one reader takes rows from at the same time."""
@@ -75,11 +75,11 @@ class Rows:
 
 
 class PoolReader:
-    def __init__(self, dataset: Dataset, reading: Reading, only_reader: bool) -> None:
-        self._dataset, self._reading, self._only_reader = dataset, reading, only_reader
-        self.mixes_shards = reading.shuffle and not dataset.is_followed
-        self.pool_shards = reading.pool_shards if self.mixes_shards else 1
-        self._fetcher = Fetcher(dataset, reading.split, 2 if self.pool_shards > 1 else 0)
+    def __init__(self, dataset: Dataset, options: StreamOptions, only_reader: bool) -> None:
+        self._dataset, self._options, self._only_reader = dataset, options, only_reader
+        self.mixes_shards = options.shuffle and not dataset.is_followed
+        self.pool_shards = options.pool_shards if self.mixes_shards else 1
+        self._fetcher = Fetcher(dataset, options.split, 2 if self.pool_shards > 1 else 0)
         self._is_one_pool = dataset.shard_count <= self.pool_shards
         self._for_all_epochs: dict[int, pa.Table] = {}
         self._sampled_row_bytes: float | None = None
@@ -87,7 +87,7 @@ class PoolReader:
         self._limit = min(MAX_HELD_BYTES, int(_SHARE_OF_MEMORY * memory_limit()))
 
     def shard_order(self, epoch: int) -> NDArray[np.intp]:
-        shards, seed = self._dataset.shard_count, self._reading.seed
+        shards, seed = self._dataset.shard_count, self._options.seed
         return shuffled(shards, seed, epoch, "shards") if self.mixes_shards else np.arange(shards)
 
     def read(self, pools: Iterable[Pool], held: int = 1) -> Iterator[Rows]:
@@ -98,7 +98,7 @@ class PoolReader:
         pool_rows = SHARD_ROWS * sum(part.share_of_shard for part in first.parts)
         row_bytes = self._row_bytes(first.parts[0].ordinal)
         pool_bytes = int(min(pool_rows, self._dataset.rows / held) * row_bytes)
-        self._require_room(pool_bytes, len(first.parts), held)
+        self._require_memory(pool_bytes, len(first.parts), held)
         self._largest_pool_bytes = max(self._largest_pool_bytes, pool_bytes, 1)
 
         loaded = self._load(chain([first], pools), held)
@@ -124,7 +124,7 @@ class PoolReader:
             if part.expected_rows not in (None, len(table)):
                 raise DataError(
                     f"Shard {part.ordinal} of {self._dataset.folder} has {len(table):,} "
-                    f"{self._reading.split} rows, where {part.expected_rows:,} were counted. "
+                    f"{self._options.split} rows, where {part.expected_rows:,} were counted. "
                     "Read it without partitions."
                 )
             if self._is_one_pool:
@@ -142,28 +142,28 @@ class PoolReader:
         for table in arriving:
             tables.append(table)
             size += table.nbytes
-            self._require_room(size, len(tables), held)  # the sample may have had shorter rows
+            self._require_memory(size, len(tables), held)  # the sample may have had shorter rows
         self._largest_pool_bytes = max(self._largest_pool_bytes, size)
         small = size <= AHEAD_BYTES
         if small:  # a copy, but batches are quicker to take from one table
             tables = [joined(tables)]
         length = sum(map(len, tables))
-        if not self._reading.shuffle:
+        if not self._options.shuffle:
             return Rows(tables, np.arange(length))
-        rows = Rows(tables, shuffled(length, self._reading.seed, *name))
+        rows = Rows(tables, shuffled(length, self._options.seed, *name))
         gather_in_background = small and self._only_reader and not self._is_one_pool
         return rows.copied() if gather_in_background else rows
 
     def _select(self, table: pa.Table) -> pa.Table:
-        for name in self._reading.columns or ():
+        for name in self._options.columns or ():
             if name not in table.column_names:
                 raise unknown("column", name, table.column_names)
-        return table.select(list(self._reading.columns)) if self._reading.columns else table
+        return table.select(list(self._options.columns)) if self._options.columns else table
 
     def _row_bytes(self, ordinal: int) -> float:
         """About what the stream keeps for each row of the dataset. Zero if that is not known."""
         if self._sampled_row_bytes is None:
-            self._sampled_row_bytes, split = 0, self._reading.split
+            self._sampled_row_bytes, split = 0, self._options.split
             worth_a_look = self._dataset.shard_count > 1 and not self._dataset.is_followed
             if worth_a_look and (sample := self._fetcher.sample(ordinal)):
                 wanted = sample
@@ -172,7 +172,7 @@ class PoolReader:
                 self._sampled_row_bytes = self._select(wanted).nbytes / len(sample)
         return self._sampled_row_bytes
 
-    def _require_room(self, pool_bytes: int, pool_shards: int, held: int) -> None:
+    def _require_memory(self, pool_bytes: int, pool_shards: int, held: int) -> None:
         size, shards = held * pool_bytes, min(self._dataset.shard_count, held * pool_shards)
         if size <= self._limit or shards == 1:
             return

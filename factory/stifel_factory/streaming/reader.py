@@ -13,7 +13,7 @@ from stifel_factory.dataset import Dataset, ShardReader, finished_manifest, trus
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Entry, Spec, dataset_digest
 from stifel_factory.streaming.counts import RowCounts
-from stifel_factory.streaming.options import Reading
+from stifel_factory.streaming.options import StreamOptions
 from stifel_factory.streaming.stream import Stream
 
 if TYPE_CHECKING:
@@ -27,17 +27,17 @@ T = TypeVar("T")
 
 
 class StreamingDataset(Dataset):
-    def batches(self, batch_size: int = 1024, **reading: Any) -> Stream:
+    def batches(self, batch_size: int = 1024, **options: Any) -> Stream:
         """Arrow tables. For the other arguments, see `Reading`."""
-        arguments = Reading.of(batch_size=batch_size, **reading)
+        arguments = StreamOptions.of(batch_size=batch_size, **options)
         return Stream(self, arguments, self._row_counts(arguments.split))
 
-    def torch(self, batch_size: int | None = None, **reading: Any) -> "TorchDataset":
+    def torch(self, batch_size: int | None = None, **options: Any) -> "TorchDataset":
         """An IterableDataset of dicts: batches, or single rows if there is no `batch_size`."""
         require_torch()
         from stifel_factory.streaming.torch_dataset import TorchDataset
 
-        return TorchDataset(self, self._row_counts(reading.get("split")), batch_size, reading)
+        return TorchDataset(self, self._row_counts(options.get("split")), batch_size, options)
 
     def partitions_for(
         self, world_size: int, split: str | None = None, position: Mapping[str, Any] | None = None

@@ -12,8 +12,8 @@ from stifel_factory.core.recipe import canonical_json
 from stifel_factory.dataset import Dataset
 from stifel_factory.streaming.counts import RowCounts
 from stifel_factory.streaming.default_order import DefaultOrder
-from stifel_factory.streaming.options import Reading
-from stifel_factory.streaming.order import Order, Place
+from stifel_factory.streaming.options import StreamOptions
+from stifel_factory.streaming.order import Place, RowOrder
 from stifel_factory.streaming.partitioned_order import PartitionedOrder
 from stifel_factory.streaming.pools import PoolReader
 
@@ -31,26 +31,30 @@ class Stream:
     """An iterator of Arrow tables. `position` is where the next one begins."""
 
     def __init__(
-        self, dataset: Dataset, reading: Reading, counts: RowCounts, worker: Worker | None = None
+        self,
+        dataset: Dataset,
+        options: StreamOptions,
+        counts: RowCounts,
+        worker: Worker | None = None,
     ) -> None:
-        self._reading, self._counts = reading, counts
+        self._options, self._counts = options, counts
         in_loader, worker = worker is not None, worker or Worker()
-        reader = PoolReader(dataset, reading, only_reader=worker.of * reading.world_size == 1)
-        self._order: Order = (
-            PartitionedOrder(reading.partitions, reading, reader, counts, in_loader)
-            if reading.partitions
-            else DefaultOrder(dataset, reading, reader, counts)
+        reader = PoolReader(dataset, options, only_reader=worker.of * options.world_size == 1)
+        self._order: RowOrder = (
+            PartitionedOrder(options.partitions, options, reader, counts, in_loader)
+            if options.partitions
+            else DefaultOrder(dataset, options, reader, counts)
         )
         mixing = (
-            (reading.seed, reader.pool_shards, reader.mixes_shards) if reading.shuffle else None
+            (options.seed, reader.pool_shards, reader.mixes_shards) if options.shuffle else None
         )
         rows = key(canonical_json(dataset.spec.recipe.as_json()), dataset.spec.range)
-        self._identity: Position = {"stream": f"{key(rows, reading.split, mixing):032x}"}
-        if reading.partitions:
-            self._identity["partitions"] = reading.partitions
+        self._identity: Position = {"stream": f"{key(rows, options.split, mixing):032x}"}
+        if options.partitions:
+            self._identity["partitions"] = options.partitions
         self._start: Place = (0,) * len(self._order.place_keys)
-        self._stop_epoch = None if reading.epochs is None else reading.epoch + reading.epochs
-        self._epoch, self._place = self._read_position(reading.position)
+        self._stop_epoch = None if options.epochs is None else options.epoch + options.epochs
+        self._epoch, self._place = self._read_position(options.position)
         self.step_rows = 0
         """The rows of the last step, over all ranks."""
         self._batches = self._iterate(worker)
@@ -99,12 +103,12 @@ class Stream:
 
     def _read_position(self, position: Mapping[str, Any] | None) -> tuple[int, Place]:
         if position is None:
-            return self._reading.epoch, self._start
+            return self._options.epoch, self._start
         if position.get("stream") != self._identity["stream"]:
             raise UsageError(
                 "This position is from another dataset, split, seed, shuffle or pool_shards."
             )
-        if (saved := position.get("partitions")) != self._reading.partitions:
+        if (saved := position.get("partitions")) != self._options.partitions:
             raise UsageError(f"This position was saved with partitions={saved}. Give the same.")
         try:
             epoch, *numbers = (int(position[name]) for name in ("epoch", *self._order.place_keys))

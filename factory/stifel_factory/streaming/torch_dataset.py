@@ -11,7 +11,7 @@ from stifel_factory.core.errors import UsageError
 from stifel_factory.core.randomness import key
 from stifel_factory.dataset import Dataset
 from stifel_factory.streaming.counts import RowCounts
-from stifel_factory.streaming.options import Reading
+from stifel_factory.streaming.options import StreamOptions
 from stifel_factory.streaming.stream import Stream, Worker
 
 _ROWS_A_TURN = 256
@@ -24,22 +24,22 @@ class TorchDataset(IterableDataset[dict[str, Any]]):
         dataset: Dataset,
         counts: RowCounts,
         batch_size: int | None,
-        reading: dict[str, Any],
+        options: dict[str, Any],
     ) -> None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
-            reading = {"rank": ranks[0], "world_size": ranks[1], **reading}
+            options = {"rank": ranks[0], "world_size": ranks[1], **options}
         self._dataset, self._counts, self._batched = dataset, counts, batch_size is not None
-        self._reading = Reading.of(
-            batch_size=_ROWS_A_TURN if batch_size is None else batch_size, **reading
+        self._options = StreamOptions.of(
+            batch_size=_ROWS_A_TURN if batch_size is None else batch_size, **options
         )
-        if not self._batched and (self._reading.world_size > 1 or self._reading.position):
+        if not self._batched and (self._options.world_size > 1 or self._options.position):
             raise UsageError(
                 "Equal steps and positions need whole batches: call torch(batch_size=N), "
                 "and give the DataLoader batch_size=None."
             )
         # Refuses a foreign position at once, and counts rows for partitions before workers start.
-        self._stream(replace(self._reading, epochs=None))
+        self._stream(replace(self._options, epochs=None))
         self._passes = _Passes()
 
     def set_epoch(self, epoch: int) -> None:
@@ -51,10 +51,10 @@ class TorchDataset(IterableDataset[dict[str, Any]]):
         info = get_worker_info()
         worker = Worker(info.id, info.num_workers) if info else Worker()
         loader_seed = info.seed - info.id if info else 0
-        reading = self._pass(resumes=self._passes.is_first(worker, loader_seed))
-        if reading.epochs != 0:
+        options = self._pass(resumes=self._passes.is_first(worker, loader_seed))
+        if options.epochs != 0:
             self._passes.begin(worker, loader_seed)
-        return self._items(reading, worker)
+        return self._items(options, worker)
 
     def __len__(self) -> int:
         """What the next pass yields, over all of the loader's workers."""
@@ -65,23 +65,23 @@ class TorchDataset(IterableDataset[dict[str, Any]]):
         """Python would otherwise ask for the length."""
         return True
 
-    def _pass(self, resumes: bool) -> Reading:
-        reading = self._reading if resumes else replace(self._reading, position=None)
+    def _pass(self, resumes: bool) -> StreamOptions:
+        options = self._options if resumes else replace(self._options, position=None)
         if (epoch := int(self._passes.epoch)) < 0:
-            return reading
-        reading = replace(reading, epoch=epoch)
-        saved_in = int(reading.position["epoch"]) if reading.position else -1
+            return options
+        options = replace(options, epoch=epoch)
+        saved_in = int(options.position["epoch"]) if options.position else -1
         if saved_in < epoch:
-            return replace(reading, position=None)
-        if reading.epochs is not None and saved_in >= epoch + reading.epochs:
-            return replace(reading, position=None, epochs=0)  # read before the position was saved
-        return reading
+            return replace(options, position=None)
+        if options.epochs is not None and saved_in >= epoch + options.epochs:
+            return replace(options, position=None, epochs=0)  # read before the position was saved
+        return options
 
-    def _stream(self, reading: Reading, worker: Worker | None = None) -> Stream:
-        return Stream(self._dataset, reading, self._counts, worker or Worker())
+    def _stream(self, options: StreamOptions, worker: Worker | None = None) -> Stream:
+        return Stream(self._dataset, options, self._counts, worker or Worker())
 
-    def _items(self, reading: Reading, worker: Worker) -> Iterator[dict[str, Any]]:
-        stream = self._stream(reading, worker)
+    def _items(self, options: StreamOptions, worker: Worker) -> Iterator[dict[str, Any]]:
+        stream = self._stream(options, worker)
         for batch in stream:
             if self._batched:
                 yield {**batch.to_pydict(), "position": stream.position}

@@ -31,13 +31,13 @@ class Backend:
         """Whether it is asked in turns."""
         raise NotImplementedError
 
-    def facts(self) -> Json:
+    def metadata(self) -> Json:
         """What the scores say of the model."""
         raise NotImplementedError
 
     def identity(self) -> object:
         """All that a reply depends on besides the request. Only its hash is ever stored."""
-        return self.facts()
+        return self.metadata()
 
     def complete(self, requests: Sequence[Request], batch_size: int) -> Completed:
         """In any order, as many at a time as are done."""

@@ -48,7 +48,7 @@ class Local(Backend):
             raise UsageError(f"{self._name} has no chat template. Leave out --chat.")
         return bool(self._tokenizer.chat_template) and wish is not False
 
-    def facts(self) -> Json:
+    def metadata(self) -> Json:
         return {
             "name": f"hf:{self._name}",
             "revision": self._revision or self._files_digest,
@@ -61,10 +61,10 @@ class Local(Backend):
         context = getattr(self._config.get_text_config(), "max_position_embeddings", sys.maxsize)
         fitting = []
         for request in requests:
-            if (room := context - len(tokens := self._encode(request))) < 1:
+            if (max_length := context - len(tokens := self._encode(request))) < 1:
                 yield {request: Unscorable(f"the prompt fills the context of {context:,} tokens")}
             else:
-                fitting.append((min(room, request.max_tokens), tokens, request))
+                fitting.append((min(max_length, request.max_tokens), tokens, request))
         fitting.sort(key=lambda row: (row[0], len(row[1])))  # so that there is little padding
         for limit, group in groupby(fitting, lambda row: row[0]):
             rows = list(group)

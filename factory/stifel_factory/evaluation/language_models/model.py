@@ -46,7 +46,9 @@ class LanguageModel(Model):
     is_pretrained = True
 
     def reading_for(self, task: Task) -> Reading:
-        return self.asking.reading or ("prose" if self.backend.chats(self.asking.chat) else "line")
+        return self.generation.reading or (
+            "prose" if self.backend.chats(self.generation.chat) else "line"
+        )
 
     def predictor(self, task: Task, label: str | None) -> Predictor:
         self.require_task(task)
@@ -55,21 +57,26 @@ class LanguageModel(Model):
 
 class _Asker(Predictor):
     def __init__(self, model: LanguageModel, task: Task, label: str | None) -> None:
-        self._model, self._task, self._label, self._asking = model, task, label, model.asking
+        self._model, self._task, self._label, self._generation = (
+            model,
+            task,
+            label,
+            model.generation,
+        )
         self._reading = model.reading_for(task)
-        chat = model.backend.chats(model.asking.chat)
-        self._prompter = Prompter(task, label, model.asking.template, chat)
+        chat = model.backend.chats(model.generation.chat)
+        self._prompter = Prompter(task, label, model.generation.template, chat)
 
     def with_examples(self, rows: Callable[[int], pa.Table]) -> Predictor:
         asker = _Asker(self._model, self._task, self._label)
-        if self._asking.examples:
-            asker._prompter.choose_examples(rows, self._asking.examples)
+        if self._generation.examples:
+            asker._prompter.choose_examples(rows, self._generation.examples)
         return asker
 
-    def facts(self) -> Json:
-        asked = self._asking.model_dump(include={"examples", "max_tokens"})
+    def metadata(self) -> Json:
+        asked = self._generation.model_dump(include={"examples", "max_tokens"})
         worded = {"chat": self._prompter.chat, "template": self._prompter.template}
-        return self._model.backend.facts() | worded | asked
+        return self._model.backend.metadata() | worded | asked
 
     def answer(self, batch: pa.Table) -> Answers:
         return self.answer_counting(batch, lambda rows: None)
@@ -77,13 +84,13 @@ class _Asker(Predictor):
     def answer_counting(self, batch: pa.Table, advance: Callable[[int], None]) -> Answers:
         limits = (self._max_tokens(sum(map(len, row.values()))) for row in batch.to_pylist())
         requests = list(map(Request, self._prompter.prompts(batch), limits))
-        rows, kept = Counter(requests), self._model.replies() if self._asking.cache else None
+        rows, kept = Counter(requests), self._model.replies() if self._generation.cache else None
         replies: dict[Request, Completion | Unscorable] = {}
         if kept and (replies := {asked: r for asked in rows if (r := kept.get(asked))}):
             log.info("%s of %s replies are from the cache.", f"{len(replies):,}", f"{len(rows):,}")
             advance(sum(rows[request] for request in replies))
         if missing := [request for request in rows if request not in replies]:
-            for done in self._model.backend.complete(missing, self._asking.batch_size):
+            for done in self._model.backend.complete(missing, self._generation.batch_size):
                 for request, reply in done.items():
                     if kept and isinstance(reply, Completion):
                         kept.add(request, reply)
@@ -93,8 +100,10 @@ class _Asker(Predictor):
 
     def _max_tokens(self, characters: int) -> int:
         """By default, room to repeat the inputs and answer: in steps, so rows share a batch."""
-        room = _TOKENS_STEP * math.ceil(2 * characters / _TOKENS_STEP + 0.25)
-        return self._asking.max_tokens or room + _TOKENS_FOR_PROSE * (self._reading != "line")
+        max_length = _TOKENS_STEP * math.ceil(2 * characters / _TOKENS_STEP + 0.25)
+        return self._generation.max_tokens or max_length + _TOKENS_FOR_PROSE * (
+            self._reading != "line"
+        )
 
     def _marked(self, reply: Completion | Unscorable) -> str | Unscorable:
         if isinstance(reply, Unscorable):

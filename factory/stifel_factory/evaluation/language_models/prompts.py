@@ -13,7 +13,7 @@ from stifel_factory.tasks.base.task import Row, Task
 _CANDIDATES_AN_EXAMPLE = 20
 
 
-class Example(NamedTuple):
+class SolvedExample(NamedTuple):
     problem: object
     question: str
     answer: str
@@ -22,7 +22,7 @@ class Example(NamedTuple):
 class Prompter:
     def __init__(self, task: Task, label: str | None, template: str | None, chat: bool) -> None:
         self._task, self._label, self._template, self.chat = task, label, template, chat
-        self._examples: list[Example] = []
+        self._examples: list[SolvedExample] = []
         self._shown = 0
         for name in task.inputs:
             if f"{{{name}}}" not in self.template:
@@ -40,7 +40,7 @@ class Prompter:
         found = zip(
             self._problems(rows), map(self._question, rows.to_pylist()), answers, strict=True
         )
-        distinct = {example[0]: Example(*example) for example in found}
+        distinct = {example[0]: SolvedExample(*example) for example in found}
         if len(distinct) < count:
             raise UsageError(f"There are only {len(distinct)} training rows to show as examples.")
         self._examples, self._shown = list(distinct.values())[: count + 1], count

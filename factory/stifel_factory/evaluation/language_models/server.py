@@ -45,7 +45,7 @@ class Served(Backend):
     def chats(self, wish: bool | None) -> bool:
         return wish is not False
 
-    def facts(self) -> Json:
+    def metadata(self) -> Json:
         return {"name": f"openai:{self._name}"}
 
     def identity(self) -> object:

@@ -9,7 +9,13 @@ from stifel_factory.core.errors import shorten
 from stifel_factory.core.progress import log
 from stifel_factory.jobs.importing import structured, tables
 from stifel_factory.jobs.importing.columns import Columns, Kind
-from stifel_factory.jobs.importing.source import BadLineError, Cells, Line, Source, is_comment
+from stifel_factory.jobs.importing.source import (
+    BadLineError,
+    Cells,
+    NumberedLine,
+    Source,
+    is_comment,
+)
 
 _WRAPPER = "$"
 
@@ -41,12 +47,14 @@ def read_examples(source: Source, columns: Columns) -> Iterator[Cells]:
     return iter(())
 
 
-def _rejoined(pieces: list[Line]) -> list[Line]:
+def _rejoined(pieces: list[NumberedLine]) -> list[NumberedLine]:
     by_line = groupby(pieces, itemgetter(0))
     return [(number, ";".join(text for _, text in parts)) for number, parts in by_line]
 
 
-def _is_title(header: tables.Layout, kind: Kind, pieces: list[Line], columns: Columns) -> bool:
+def _is_title(
+    header: tables.TableLayout, kind: Kind, pieces: list[NumberedLine], columns: Columns
+) -> bool:
     """Whether what looks like a header stands above lines of examples, not above a table."""
     if not header.is_certain:
         return True
@@ -80,10 +88,10 @@ def _is_figures(text: str) -> bool:
     return bool(re.search(r"\d", text)) and not re.search(r"[^\W\d]", text)
 
 
-def _verbatim_lines(source: Source, kind: Kind) -> Iterator[Line]:
+def _verbatim_lines(source: Source, kind: Kind) -> Iterator[NumberedLine]:
     """A semicolon or a marker may be part of the text, unless the file's layout shows otherwise."""
 
-    def after_titles(sample: list[Line]) -> list[Line]:
+    def after_titles(sample: list[NumberedLine]) -> list[NumberedLine]:
         lines = ((number, text.strip()) for number, text in sample if not is_comment(text))
         return list(dropwhile(lambda line: not kind.is_example(line[1]), lines))
 

@@ -13,7 +13,7 @@ from stifel_factory.core.errors import shorten
 from stifel_factory.core.progress import log
 from stifel_factory.core.ranges import require_readable_length
 
-Line = tuple[int, str]
+NumberedLine = tuple[int, str]
 
 MAX_LINE_CHARACTERS = 100_000
 SAMPLE_LINES = 50
@@ -45,7 +45,7 @@ class BadLineError(ValueError):
 @dataclass
 class _Skipped:
     count: int = 0
-    first: Line = (0, "")
+    first: NumberedLine = (0, "")
 
 
 @dataclass
@@ -68,14 +68,14 @@ class Source:
             file.seek(0)
         return file
 
-    def lines(self, also_ending_at: str = "") -> Iterator[Line]:
+    def lines(self, also_ending_at: str = "") -> Iterator[NumberedLine]:
         """Those that are not blank, without their numbering."""
         numbered = self._is_numbered
         for number, text in self._raw_lines(also_ending_at):
             found = _LINE_NUMBER.match(text) if numbered else None
             yield number, text[found.end() :] if found else text
 
-    def sample(self, also_ending_at: str = "") -> list[Line]:
+    def sample(self, also_ending_at: str = "") -> list[NumberedLine]:
         return list(islice(self.lines(also_ending_at), SAMPLE_LINES))
 
     def skips_comment(self, number: int, text: str) -> bool:
@@ -121,7 +121,7 @@ class Source:
         unbroken = all(found[len(found) - len(numbers) :])
         return bool(numbers) and unbroken and all(x < y for x, y in pairwise(numbers))
 
-    def _raw_lines(self, also_ending_at: str) -> Iterator[Line]:
+    def _raw_lines(self, also_ending_at: str) -> Iterator[NumberedLine]:
         """One long line of `;`-joined examples is streamed."""
         with self.open() as file:
             number, held = 1, ""
@@ -135,7 +135,7 @@ class Source:
                 number += ended
             yield from self._kept(number, [held])
 
-    def _kept(self, number: int, parts: list[str]) -> Iterator[Line]:
+    def _kept(self, number: int, parts: list[str]) -> Iterator[NumberedLine]:
         for part in parts:
             visible = part if part.isascii() and "\x1a" not in part else part.translate(_INVISIBLE)
             if visible.strip():

@@ -14,7 +14,7 @@ from stifel_factory.jobs.importing.source import (
     SAMPLE_LINES,
     BadLineError,
     Cells,
-    Line,
+    NumberedLine,
     Source,
     is_comment,
     require_short,
@@ -27,7 +27,7 @@ _OPEN_QUOTE = re.compile(r'(?:^|[\t;|,]) *+"(?:[^"]|"")*+$')
 _MAX_LINES_A_CELL = 100
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     header_line: int
     """0 for a table without a header."""
     delimiter: str
@@ -44,7 +44,7 @@ class Layout(NamedTuple):
         return max(place for place, name in enumerate(self.names, 1) if name in self.columns)
 
 
-def find_header(columns: Columns, sample: list[Line]) -> Layout | None:
+def find_header(columns: Columns, sample: list[NumberedLine]) -> TableLayout | None:
     rows = {d: [(at, _filled(_cells(text, d))) for at, text in sample] for d in _DELIMITERS}
     for number, text in sample:
         for delimiter in _DELIMITERS:
@@ -58,7 +58,7 @@ def find_header(columns: Columns, sample: list[Line]) -> Layout | None:
             complete, named = columns.is_complete(kind, names), len(_filled(names))
             even = bool(later) and named > 1 and len(later[0]) == named
             certain = complete and (even or (delimiter != " " and len(found) > 1))
-            layout = Layout(number, delimiter, names, found, certain)
+            layout = TableLayout(number, delimiter, names, found, certain)
             own = len(found) > 1 and set(found) <= {*kind.columns, *columns.chosen.values()}
             if not (own or (certain and delimiter != " ")):  # words such as input may be a title's
                 continue
@@ -67,7 +67,7 @@ def find_header(columns: Columns, sample: list[Line]) -> Layout | None:
     return None
 
 
-def refuse_unknown_header(sample: list[Line]) -> None:
+def refuse_unknown_header(sample: list[NumberedLine]) -> None:
     """Text is not checked, so a table that was read as lines of examples would go unnoticed."""
     for delimiter in _DELIMITERS.strip(" ") if len(sample) > 1 else ():
         first, second = (folded(_cells(text, delimiter)) for _, text in sample[:2])
@@ -80,7 +80,7 @@ def refuse_unknown_header(sample: list[Line]) -> None:
             )
 
 
-def layout_without_header(kind: Kind, sample: list[Line]) -> Layout:
+def layout_without_header(kind: Kind, sample: list[NumberedLine]) -> TableLayout:
     names = list(kind.columns)
 
     def fitting_lines(delimiter: str) -> tuple[int, int]:
@@ -88,14 +88,14 @@ def layout_without_header(kind: Kind, sample: list[Line]) -> Layout:
         whole = sum(len(cells) == _count_numbers(cells) == len(names) for cells in rows)
         return whole, sum(_count_numbers(cells) >= 2 for cells in rows)
 
-    return Layout(0, max(_DELIMITERS, key=fitting_lines), names, names)
+    return TableLayout(0, max(_DELIMITERS, key=fitting_lines), names, names)
 
 
-def sample_rows(source: Source) -> list[Line]:
+def sample_rows(source: Source) -> list[NumberedLine]:
     return list(islice(_whole_rows(source), SAMPLE_LINES))
 
 
-def read_table(source: Source, layout: Layout) -> Iterator[Cells]:
+def read_table(source: Source, layout: TableLayout) -> Iterator[Cells]:
     """Forgives what people do to a table of numbers."""
     names, header_line, begun = tuple(layout.names), layout.header_line, False
     header, needed = _filled(layout.names), layout.needed
@@ -123,7 +123,7 @@ def read_table(source: Source, layout: Layout) -> Iterator[Cells]:
             yield Cells(number, names, cells + [""] * len(names))
 
 
-def read_verbatim_table(source: Source, layout: Layout) -> Iterator[Cells]:
+def read_verbatim_table(source: Source, layout: TableLayout) -> Iterator[Cells]:
     """Every cell as the CSV standard has it, with its spaces and line breaks."""
     names = tuple(layout.names)
     with source.open(newline="") as file:
@@ -145,7 +145,7 @@ def read_verbatim_table(source: Source, layout: Layout) -> Iterator[Cells]:
             raise BadLineError(number, f"it is not CSV: {error}") from None
 
 
-def _uneven(number: int, cells: list[str], layout: Layout) -> BadLineError:
+def _uneven(number: int, cells: list[str], layout: TableLayout) -> BadLineError:
     return BadLineError(
         number,
         f"it has {len(cells)} cells for the columns {shorten(', '.join(layout.names))}. "
@@ -153,7 +153,7 @@ def _uneven(number: int, cells: list[str], layout: Layout) -> BadLineError:
     )
 
 
-def _whole_rows(source: Source) -> Iterator[Line]:
+def _whole_rows(source: Source) -> Iterator[NumberedLine]:
     """Lines, joined where a quoted cell runs over several."""
     lines = source.lines()
     for number, text in lines:
@@ -172,7 +172,7 @@ def _naming(columns: Columns, kind: Kind, names: list[str]) -> tuple[bool, bool,
     return own, columns.is_complete(kind, names), len(columns.found(kind, names))
 
 
-def _fits(layout: Layout, later: list[list[str]]) -> bool:
+def _fits(layout: TableLayout, later: list[list[str]]) -> bool:
     """A title such as "triples a b c" is not a header: the rows would not fit it."""
     columns, header = set(layout.columns), _filled(layout.names)
     if any(columns <= set(names) and names != header for names in map(folded, later)):
@@ -181,7 +181,7 @@ def _fits(layout: Layout, later: list[list[str]]) -> bool:
 
 
 def _is_title_of_numbers(
-    layout: Layout, columns: Columns, kind: Kind, later: list[list[str]]
+    layout: TableLayout, columns: Columns, kind: Kind, later: list[list[str]]
 ) -> bool:
     """Above rows of bare numbers, words such as input and result do not make a corpus."""
     if columns.chosen or kind.bare_numbers or set(layout.columns) == set(kind.columns):

@@ -7,11 +7,11 @@ import pyarrow as pa
 import safetensors.numpy
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.randomness import Rng, words
+from stifel_factory.core.randomness import Rng, random_bits
 from stifel_factory.models.folder import Job
 from stifel_factory.models.preset import Settings
 from stifel_factory.models.text.profile import PROFILE, CorpusProfile, training_rows
-from stifel_factory.models.text.tokenizer import END, UNKNOWN, UNKNOWN_SYMBOL, Integers, Lines
+from stifel_factory.models.text.tokenizer import END, UNKNOWN, UNKNOWN_SYMBOL, Lines, TokenArray
 from stifel_factory.models.training import Trained, Training
 from stifel_factory.tasks.base.predictor import Answers, Loss, Predictor, answer_where_possible
 
@@ -20,7 +20,7 @@ _MAX_SYMBOLS = 4096
 
 
 class Bigram(Predictor):
-    def __init__(self, profile: CorpusProfile, counts: Integers) -> None:
+    def __init__(self, profile: CorpusProfile, counts: TokenArray) -> None:
         self.profile, self.tokenizer, self.counts = profile, profile.tokenizer, counts
 
     @staticmethod
@@ -57,8 +57,8 @@ class Bigram(Predictor):
         answer = self.profile.line_format.read(self.tokenizer.decode(tokens[1:]))
         asked = self.profile.line_format.prompts(batch["prompt"].combine_chunks())
         unknown = self.tokenizer.encode_column(asked).have(UNKNOWN)
-        obstacles = [UNKNOWN_SYMBOL if odd else None for odd in unknown]
-        return answer_where_possible(obstacles, lambda rows: [answer] * len(rows))
+        reasons = [UNKNOWN_SYMBOL if odd else None for odd in unknown]
+        return answer_where_possible(reasons, lambda rows: [answer] * len(rows))
 
     def cross_entropy(self, batch: pa.Table) -> Loss:
         tokens, scored = self._encode(batch).padded()
@@ -69,12 +69,12 @@ class Bigram(Predictor):
         total = float(nats[tokens[:, :-1], tokens[:, 1:]][scored].sum())
         return Loss(total, int(scored.sum()), rows)
 
-    def exhibits(self) -> dict[str, Any]:
+    def artifacts(self) -> dict[str, Any]:
         return {"bigram": {"symbols": self.tokenizer.symbols, "counts": self.counts.tolist()}}
 
     def sample(self, count: int, seed: int) -> list[str]:
         totals, lines = np.cumsum(self.counts, axis=1), []
-        for rng in map(Rng, words(seed, "sample", 0, count).tolist()):
+        for rng in map(Rng, random_bits(seed, "sample", 0, count).tolist()):
             line = [END]
             while len(line) == 1 or (line[-1] != END and len(line) < _LONGEST_SAMPLE):
                 row = totals[line[-1]]

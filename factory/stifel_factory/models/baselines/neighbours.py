@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stifel_factory.core.digits import string_buffers
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.limbs import longest
-from stifel_factory.core.randomness import words
+from stifel_factory.core.randomness import random_bits
 from stifel_factory.models.folder import Arrays, Job
 from stifel_factory.models.preset import Settings
 from stifel_factory.models.training import Trained, Training
@@ -87,7 +87,7 @@ def _bytes(texts: pa.Array) -> NDArray[np.uint8]:
 
 
 def _weights(text: NDArray[np.uint8]) -> NDArray[np.uint64]:
-    return words(0, "neighbours", 0, text.shape[1])
+    return random_bits(0, "neighbours", 0, text.shape[1])
 
 
 def _keys(text: NDArray[np.uint8]) -> NDArray[np.uint64]:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from stifel_factory.core.limbs import longest, to_digits
 
-Digits = NDArray[np.int16]  # (places, rows), least significant first
-Step = Callable[[Digits, Digits, Digits, Digits], tuple[Digits, Digits]]
+DigitRows = NDArray[np.int16]  # (places, rows), least significant first
+DigitStep = Callable[[DigitRows, DigitRows, DigitRows, DigitRows], tuple[DigitRows, DigitRows]]
 
 INPUTS = np.indices((10, 10, 10, 10), np.int16).reshape(4, -1)
 """Every (x, y, accumulator, carry), in the order of `address`."""
@@ -27,19 +27,19 @@ class Verdicts(NamedTuple):
     is_pythagorean: NDArray[np.bool_]
 
 
-def address(x: Digits, y: Digits, accumulator: Digits, carry: Digits) -> Digits:
+def address(x: DigitRows, y: DigitRows, accumulator: DigitRows, carry: DigitRows) -> DigitRows:
     """Where a step's inputs stand in a table."""
     return ((x * 10 + y) * 10 + accumulator) * 10 + carry
 
 
-def decide(batch: pa.Table, step: Step) -> Verdicts:
+def decide(batch: pa.Table, step: DigitStep) -> Verdicts:
     a, b, c = (to_digits(batch[s], longest(batch[s])).T.astype(np.int16, order="C") for s in "abc")
     pythagorean = _equal(_add(_square(a, step), _square(b, step), step), _square(c, step))
     successor = _add(b, np.ones_like(b[:1]), step)
     return Verdicts(pythagorean & _equal(successor, c), pythagorean)
 
 
-def _square(number: Digits, step: Step) -> Digits:
+def _square(number: DigitRows, step: DigitStep) -> DigitRows:
     """Each digit y has its own row of the multiplication, and all rows advance together."""
     accumulator, carry = np.zeros((2, *number.shape), np.int16)
     lower_half = np.empty_like(number)
@@ -49,7 +49,7 @@ def _square(number: Digits, step: Step) -> Digits:
     return np.vstack([lower_half, _add(accumulator, carry, step)])
 
 
-def _add(left: Digits, right: Digits, step: Step) -> Digits:
+def _add(left: DigitRows, right: DigitRows, step: DigitStep) -> DigitRows:
     """As left × 1 + right."""
     left, right = _widened(left, right)
     total, one, carry = [], np.ones_like(left[0]), np.zeros_like(left[0])
@@ -59,10 +59,10 @@ def _add(left: Digits, right: Digits, step: Step) -> Digits:
     return np.array([*total, carry])
 
 
-def _equal(left: Digits, right: Digits) -> NDArray[np.bool_]:
+def _equal(left: DigitRows, right: DigitRows) -> NDArray[np.bool_]:
     return np.asarray(np.equal(*_widened(left, right)).all(axis=0))
 
 
-def _widened(*numbers: Digits) -> list[Digits]:
+def _widened(*numbers: DigitRows) -> list[DigitRows]:
     places = max(map(len, numbers))
     return [np.pad(number, ((0, places - len(number)), (0, 0))) for number in numbers]

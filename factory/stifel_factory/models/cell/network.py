@@ -9,14 +9,16 @@ from torch import Tensor, nn
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.models.cell import long_multiplication as wiring
-from stifel_factory.models.cell.long_multiplication import INPUTS, REACHABLE, Digits, address
+from stifel_factory.models.cell.long_multiplication import INPUTS, REACHABLE, DigitRows, address
 from stifel_factory.models.cell.presets import CellSettings
 from stifel_factory.models.folder import Job
 from stifel_factory.models.neural.network import Network
 from stifel_factory.tasks.base.predictor import Answers, Predictor
 
 
-def _right_step(x: Digits, y: Digits, accumulator: Digits, carry: Digits) -> tuple[Digits, Digits]:
+def _right_step(
+    x: DigitRows, y: DigitRows, accumulator: DigitRows, carry: DigitRows
+) -> tuple[DigitRows, DigitRows]:
     """The teacher. It gives the targets and the final count, and has no part in a prediction."""
     carry, digit = np.divmod(x * y + accumulator + carry, 10)
     return digit, carry
@@ -41,7 +43,7 @@ class Cell(Network):
     def forward(self, batch: pa.Table) -> Tensor:
         shown = self.seen.cpu().numpy().copy()
 
-        def teach(*inputs: Digits) -> tuple[Digits, Digits]:
+        def teach(*inputs: DigitRows) -> tuple[DigitRows, DigitRows]:
             shown[address(*inputs)] = True
             return _right_step(*inputs)
 
@@ -71,12 +73,12 @@ class Cell(Network):
             "right_at_every_length": bool(right.all()),
         }
 
-    def _outputs(self) -> Digits:
+    def _outputs(self) -> DigitRows:
         """(2, inputs): the trained network's own digit and carry for every input."""
         with torch.no_grad():
             return self._logits(INPUTS).argmax(2).T.cpu().numpy().astype(np.int16, order="C")
 
-    def _logits(self, inputs: Digits) -> Tensor:
+    def _logits(self, inputs: DigitRows) -> Tensor:
         roles = 10 * np.arange(len(inputs))
         one_hot = nn.functional.one_hot(self.tensor(inputs.T + roles), len(self.digits.weight))
         logits: Tensor = self.body(one_hot.sum(1).float() @ self.digits.weight)
@@ -86,12 +88,12 @@ class Cell(Network):
 class _StepTable(Predictor):
     """The wired loop, which looks each step up in the network's outputs."""
 
-    def __init__(self, outputs: Digits, label: str) -> None:
+    def __init__(self, outputs: DigitRows, label: str) -> None:
         (self._digits, self._carries), self._label = outputs, label
 
     def answer(self, batch: pa.Table) -> Answers:
         return np.asarray(getattr(wiring.decide(batch, self._look_up), self._label), np.float64)
 
-    def _look_up(self, *inputs: Digits) -> tuple[Digits, Digits]:
+    def _look_up(self, *inputs: DigitRows) -> tuple[DigitRows, DigitRows]:
         where = address(*inputs).astype(np.intp)
         return self._digits.take(where), self._carries.take(where)

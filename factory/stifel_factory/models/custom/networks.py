@@ -22,7 +22,7 @@ from stifel_factory.models.custom.presets import (
 from stifel_factory.models.folder import Job
 from stifel_factory.models.neural.generation import Decoder
 from stifel_factory.models.neural.network import Verifier
-from stifel_factory.models.neural.text_network import LanguageModel
+from stifel_factory.models.neural.text_network import TextNetwork
 from stifel_factory.models.training import Training
 from stifel_factory.tasks.base.predictor import Answers, Unscorable
 from stifel_factory.tasks.triples.definitions import SIDES
@@ -31,12 +31,12 @@ from stifel_factory.tasks.triples.definitions import SIDES
 class ForwardError(DataError):
     """The user's `forward` raised an error."""
 
-    def as_obstacle(self, things: str) -> str:
+    def as_unscorable_reason(self, things: str) -> str:
         cause = type(self.__cause__).__name__
         return f"the network raises {cause} on {things} longer than its training's"
 
 
-class CustomLanguageModel(LanguageModel):
+class CustomLanguageModel(TextNetwork):
     may_leave_weights_unused = True
 
     def __init__(
@@ -59,7 +59,7 @@ class CustomLanguageModel(LanguageModel):
     def decoder(self, prompts: Tensor, length: int) -> Decoder:
         return _Recomputing(self._next_logits)
 
-    def obstacle(self, prompt: str, tokens: int, answer_tokens: int) -> str | None:
+    def unscorable_reason(self, prompt: str, tokens: int, answer_tokens: int) -> str | None:
         return self._fault_at(1 + tokens + answer_tokens)
 
     def _next_logits(self, text: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ class CustomLanguageModel(LanguageModel):
                 self.logits(self.tensor(np.zeros((1, length))))
                 self._faults[length] = None
             except ForwardError as error:
-                self._faults[length] = error.as_obstacle("lines")
+                self._faults[length] = error.as_unscorable_reason("lines")
         return self._faults[length]
 
     @torch.no_grad()
@@ -129,7 +129,7 @@ class CustomVerifier(Verifier):
             except ForwardError as error:
                 if length == least:
                     raise
-                answers[lengths == length] = Unscorable(error.as_obstacle("numbers"))
+                answers[lengths == length] = Unscorable(error.as_unscorable_reason("numbers"))
         return np.array(answers.tolist())
 
 

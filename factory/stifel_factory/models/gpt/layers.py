@@ -68,15 +68,15 @@ def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, share
 class Cache:
     """One layer's keys and values, in room that is allocated once."""
 
-    def __init__(self, room: int) -> None:
-        self._room = room
+    def __init__(self, max_length: int) -> None:
+        self._max_length = max_length
         self._both: Tensor | None = None
 
     def extend(self, key: Tensor, value: Tensor, start: int) -> tuple[Tensor, Tensor]:
         """All keys and values so far."""
         rows, heads, span, width = key.shape
         if self._both is None:
-            self._both = key.new_empty(2, rows, heads, self._room, width)
+            self._both = key.new_empty(2, rows, heads, self._max_length, width)
         keys, values = self._both[:, :, :, : start + span]
         keys[:, :, start:], values[:, :, start:] = key, value
         return keys, values

@@ -14,7 +14,7 @@ from stifel_factory.models.gpt.layers import Block, Cache, attend
 from stifel_factory.models.gpt.positions.base import Positions
 from stifel_factory.models.gpt.positions.choice import positions_for
 from stifel_factory.models.gpt.settings import GptSettings
-from stifel_factory.models.neural.text_network import TOKENS_AT_ONCE, LanguageModel
+from stifel_factory.models.neural.text_network import TOKENS_AT_ONCE, TextNetwork
 from stifel_factory.tasks.text.lines import Coordinates
 
 _LONGEST_SPAN = 64
@@ -87,7 +87,7 @@ class GptDecoder:
             cache.keep(rows)
 
 
-class GptModel(LanguageModel):
+class GptModel(TextNetwork):
     settings: GptSettings
 
     def __init__(self, settings: GptSettings, job: Job, profile: NDArray[np.uint8]) -> None:
@@ -110,7 +110,7 @@ class GptModel(LanguageModel):
         wanted = max(super().rows_together(prompt_tokens, answer_tokens), _LONG_PROMPTS_TOGETHER)
         return max(1, min(wanted, _CACHE_BYTES // cached_bytes))
 
-    def obstacle(self, prompt: str, tokens: int, answer_tokens: int) -> str | None:
+    def unscorable_reason(self, prompt: str, tokens: int, answer_tokens: int) -> str | None:
         settings, profile, layout = self.settings, self.profile, self.line_format.layout(prompt)
         if most_digits := settings.most_digits(profile):
             numbers = map(len, re.findall("[0-9]+", prompt))

@@ -12,12 +12,12 @@ from torch import Tensor
 from stifel_factory.models.neural.generation import Decoder, generate
 from stifel_factory.models.text.profile import CorpusProfile
 from stifel_factory.models.text.settings import LanguageSettings
-from stifel_factory.models.text.tokenizer import END, UNKNOWN, UNKNOWN_SYMBOL, Integers
+from stifel_factory.models.text.tokenizer import END, UNKNOWN, UNKNOWN_SYMBOL, TokenArray
 from stifel_factory.tasks.base.predictor import Answers, Unscorable, answer_where_possible
 from stifel_factory.tasks.base.replies import CutOff
 
 _UNFINISHED = "…"
-_SPARE_ROOM = 4  # times the likely length, where the right answer is not known
+_SPARE_FACTOR = 4  # times the likely length, where the right answer is not known
 _ROWS_REWRITTEN_AT_ONCE = 256
 
 
@@ -34,7 +34,7 @@ class Writer(Protocol):
 
     def decoder(self, prompts: Tensor, length: int) -> Decoder: ...
 
-    def obstacle(self, prompt: str, tokens: int, answer_tokens: int) -> str | None: ...
+    def unscorable_reason(self, prompt: str, tokens: int, answer_tokens: int) -> str | None: ...
 
     def rows_together(self, prompt_tokens: int, answer_tokens: int) -> int: ...
 
@@ -44,34 +44,36 @@ def answer_rows(network: Writer, batch: pa.Table, rng: torch.Generator | None = 
     profile, asked = network.profile, batch["prompt"].combine_chunks().dictionary_encode()
     texts = profile.line_format.prompts(asked.dictionary)  # each prompt once
     prompts, which = profile.tokenizer.encode_prompts(texts), asked.indices.to_numpy()
-    facts = list(zip(texts.to_pylist(), (prompts.lengths - 1).tolist(), strict=True))
-    likely = np.array([_likely_tokens(profile, text, size) for text, size in facts], np.int64)
-    obstacles = [
-        profile.line_format.obstacle(text)
-        or (UNKNOWN_SYMBOL if odd else network.obstacle(text, size, 0))
-        for (text, size), odd in zip(facts, prompts.have(UNKNOWN), strict=True)
+    metadata = list(zip(texts.to_pylist(), (prompts.lengths - 1).tolist(), strict=True))
+    likely = np.array([_likely_tokens(profile, text, size) for text, size in metadata], np.int64)
+    reasons = [
+        profile.line_format.unscorable_reason(text)
+        or (UNKNOWN_SYMBOL if odd else network.unscorable_reason(text, size, 0))
+        for (text, size), odd in zip(metadata, prompts.have(UNKNOWN), strict=True)
     ]
-    needed, rooms = likely, likely * (1 if profile.longhand else _SPARE_ROOM)
+    needed, max_lengths = likely, likely * (1 if profile.longhand else _SPARE_FACTOR)
     if "answer" in batch.column_names and not profile.longhand:
-        possible, needed = np.array([not reason for reason in obstacles])[which], 0 * likely
+        possible, needed = np.array([not reason for reason in reasons])[which], 0 * likely
         np.maximum.at(needed, which[possible], _answer_tokens(profile, batch.filter(possible)))
-        rooms = np.maximum(likely, needed)
-    obstacles = [
-        reason or network.obstacle(text, size, tokens)
-        for reason, (text, size), tokens in zip(obstacles, facts, needed.tolist(), strict=True)
+        max_lengths = np.maximum(likely, needed)
+    reasons = [
+        reason or network.unscorable_reason(text, size, tokens)
+        for reason, (text, size), tokens in zip(reasons, metadata, needed.tolist(), strict=True)
     ]
 
     def answer(rows: NDArray[np.intp]) -> Answers:
-        answers = np.empty(len(facts), object)
+        answers = np.empty(len(metadata), object)
         for size in np.unique(prompts.lengths[rows]):
             alike = rows[prompts.lengths[rows] == size]
             tokens = torch.tensor(prompts.take(alike).matrix(), device=network.device)
-            together = network.rows_together(size, int(rooms[alike].max()) + 1)
+            together = network.rows_together(size, int(max_lengths[alike].max()) + 1)
             for part in (slice(i, i + together) for i in range(0, len(alike), together)):
-                answers[alike[part]] = _complete(network, tokens[part], rooms[alike[part]], rng)
+                answers[alike[part]] = _complete(
+                    network, tokens[part], max_lengths[alike[part]], rng
+                )
         return answers[rows]
 
-    return np.asarray(answer_where_possible(obstacles, answer)[which])
+    return np.asarray(answer_where_possible(reasons, answer)[which])
 
 
 def sample_lines(network: Writer, count: int, seed: int) -> list[str]:
@@ -95,7 +97,7 @@ def _likely_tokens(profile: CorpusProfile, prompt: str, tokens: int) -> int:
     return math.ceil(profile.longest_answer * max(1, tokens / max(profile.longest_prompt, 1)))
 
 
-def _answer_tokens(profile: CorpusProfile, rows: pa.Table) -> Integers:
+def _answer_tokens(profile: CorpusProfile, rows: pa.Table) -> TokenArray:
     """A few at a time, because the steps of long numbers are very long."""
     size, lengths = _ROWS_REWRITTEN_AT_ONCE, [np.zeros(0, np.int64)]
     for start in range(0, rows.num_rows, size):
@@ -105,16 +107,19 @@ def _answer_tokens(profile: CorpusProfile, rows: pa.Table) -> Integers:
 
 
 def _complete(
-    network: Writer, prompts: Tensor, rooms: Integers, rng: torch.Generator | None
+    network: Writer, prompts: Tensor, max_lengths: TokenArray, rng: torch.Generator | None
 ) -> list[str]:
     """The answers to equally long prompts, each of at most so many tokens."""
-    profile, banned, length = network.profile, None, int(rooms.max()) + 1
+    profile, banned, length = network.profile, None, int(max_lengths.max()) + 1
     if network.settings.constrained:  # the addition study's way: so many digits, and no end
         digits = [symbol.isdigit() for symbol in profile.tokenizer.symbols]
         banned, length = ~torch.tensor(digits, device=prompts.device), profile.longest_answer
     written = generate(network.decoder(prompts, length), prompts, length, banned, rng)
     readings: dict[tuple[int, ...], str] = {}
-    lines = [tuple(row[: room + 1]) for row, room in zip(written.tolist(), rooms, strict=True)]
+    lines = [
+        tuple(row[: max_length + 1])
+        for row, max_length in zip(written.tolist(), max_lengths, strict=True)
+    ]
     for line in set(lines):
         text = profile.tokenizer.decode(line)
         if END in line or network.settings.constrained:

@@ -74,7 +74,7 @@ class NetworkPredictor(Predictor):
 
     def __init__(self, network: Network, answerer: Predictor) -> None:
         self.network, self._answerer = network, answerer
-        self.needs_room = answerer.needs_room
+        self.needs_answer_length = answerer.needs_answer_length
 
     @torch.no_grad()
     def answer(self, batch: pa.Table) -> Answers:

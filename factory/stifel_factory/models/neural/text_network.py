@@ -22,12 +22,12 @@ from stifel_factory.models.neural.hardware import fast_precision
 from stifel_factory.models.neural.network import Network
 from stifel_factory.models.text.profile import PROFILE, CorpusProfile, training_rows
 from stifel_factory.models.text.settings import LanguageSettings
-from stifel_factory.models.text.tokenizer import END, UNKNOWN, Integers, Lines
+from stifel_factory.models.text.tokenizer import END, UNKNOWN, Lines, TokenArray
 from stifel_factory.models.training import Training
 from stifel_factory.tasks.base.predictor import Answers, Loss
 from stifel_factory.tasks.text.lines import Layout
 
-Example = tuple[Integers, Integers]
+TokenBatch = tuple[TokenArray, TokenArray]
 """Inputs and targets, each (rows, length)."""
 
 TOKENS_AT_ONCE = 8192
@@ -36,9 +36,9 @@ _UNSCORED = -100
 _VALIDATION_BATCHES = 4
 
 
-class LanguageModel(Network):
+class TextNetwork(Network):
     rows_at_once = 10_000
-    needs_room = True
+    needs_answer_length = True
 
     def __init__(self, settings: LanguageSettings, job: Job, profile: NDArray[np.uint8]) -> None:
         super().__init__(settings, job)
@@ -56,7 +56,7 @@ class LanguageModel(Network):
         """For up to `length` tokens after these prompts."""
         raise NotImplementedError
 
-    def obstacle(self, prompt: str, tokens: int, answer_tokens: int) -> str | None:
+    def unscorable_reason(self, prompt: str, tokens: int, answer_tokens: int) -> str | None:
         """Why it cannot take a prompt, as it reads it and of so many tokens, with its answer."""
         return None
 
@@ -138,7 +138,7 @@ class LanguageModel(Network):
         layout, longest = self.line_format.layout(prompt), self.profile.longest_line
         return layout is not None and 1 + len(prompt) + layout.longest_answer <= longest
 
-    def _windows(self, lines: Lines, window: int) -> Example:
+    def _windows(self, lines: Lines, window: int) -> TokenBatch:
         """Windows at random places in the batch's lines, joined into a ring."""
         (text, lengths), given = lines
         starts = torch.randint(len(text), (self.settings.batch_size, 1)).numpy()
@@ -153,7 +153,7 @@ class LanguageModel(Network):
             scored &= in_line <= np.arange(window) + 1
         return np.maximum(text[places], END), np.where(scored, targets, _UNSCORED)
 
-    def _rows(self, lines: Lines, answers_only: bool) -> Iterator[Example]:
+    def _rows(self, lines: Lines, answers_only: bool) -> Iterator[TokenBatch]:
         """A line a row. Lines go with others of about their length, to save on padding."""
         tokens, scored = lines._replace(given=lines.given * answers_only).padded()
         targets, lengths = np.where(scored, tokens[:, 1:], _UNSCORED), lines.tokens.lengths
@@ -166,7 +166,7 @@ class LanguageModel(Network):
                 kept = slice(max(0, stop - self.context), stop)
                 yield tokens[part, kept], targets[part, kept]
 
-    def _nats(self, examples: list[Example]) -> tuple[Tensor, int]:
+    def _nats(self, examples: list[TokenBatch]) -> tuple[Tensor, int]:
         total = torch.zeros((), device=self.device, requires_grad=True)  # even of no readable line
         for inputs, targets in examples:
             logits = self.logits(self.tensor(inputs)).flatten(0, 1).float()

@@ -28,7 +28,7 @@ class Symbolic(Predictor):
     def answer(self, batch: pa.Table) -> Answers:
         return self._formula(_states(batch))
 
-    def exhibits(self) -> dict[str, Any]:
+    def artifacts(self) -> dict[str, Any]:
         return {"formula": str(self._formula)}
 
     @classmethod

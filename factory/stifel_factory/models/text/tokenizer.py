@@ -15,7 +15,7 @@ from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.core.files import PathLike
 from stifel_factory.dataset import Dataset
 
-Integers = NDArray[np.int64]
+TokenArray = NDArray[np.int64]
 
 UNKNOWN = -1
 UNKNOWN_SYMBOL = "the prompt has a symbol that the training never had"
@@ -30,10 +30,10 @@ _SHARDS_READ = 12
 class Tokens(NamedTuple):
     """Rows of different lengths, one after the other."""
 
-    values: Integers
-    lengths: Integers
+    values: TokenArray
+    lengths: TokenArray
 
-    def matrix(self, spare: int = 0) -> Integers:
+    def matrix(self, spare: int = 0) -> TokenArray:
         """(rows, longest + spare), filled up with END."""
         filled = np.arange(self.lengths.max(initial=0) + spare) < self.lengths[:, None]
         matrix = np.full(filled.shape, END)
@@ -57,13 +57,13 @@ class Lines(NamedTuple):
     """Each is END, a prompt and its answer."""
 
     tokens: Tokens
-    given: Integers
+    given: TokenArray
     """How many tokens of each line come before its answer."""
 
     def where(self, wanted: NDArray[np.bool_]) -> "Lines":
         return Lines(self.tokens.take(np.flatnonzero(wanted)), self.given[wanted])
 
-    def padded(self) -> tuple[Integers, NDArray[np.bool_]]:
+    def padded(self) -> tuple[TokenArray, NDArray[np.bool_]]:
         """The lines with an END after each, and which of all tokens but the first are answers'."""
         matrix = self.tokens.matrix(spare=1)
         places = np.arange(1, matrix.shape[1])
@@ -155,7 +155,7 @@ class Tokenizer:
         return self.encode_lines(prompts, pa.repeat("", len(prompts))).tokens
 
     @cached_property
-    def _by_code_point(self) -> Integers:
+    def _by_code_point(self) -> TokenArray:
         """Its last place stands for every larger code point."""
         codes = list(map(ord, self._known))
         table = np.full(max(codes, default=0) + 2, UNKNOWN)

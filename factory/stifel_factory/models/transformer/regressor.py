@@ -55,8 +55,8 @@ class Regressor(Network):
             return (self._standard(batch.take(rows)) * self.spread + self.mean).cpu().numpy()
 
         largest = np.abs([to_float64(batch[name]) for name in STATE]).max(axis=0)
-        obstacles = [_TOO_LARGE if size >= 10**_WHOLE_DIGITS else None for size in largest]
-        return answer_where_possible(obstacles, answer)
+        reasons = [_TOO_LARGE if size >= 10**_WHOLE_DIGITS else None for size in largest]
+        return answer_where_possible(reasons, answer)
 
     def _standard(self, batch: pa.Table) -> Tensor:
         symbols = np.hstack([_signed_digits(batch[name]) for name in STATE])  # (rows, tokens)

@@ -37,14 +37,14 @@ class Siamese(Verifier):
         )
 
     def answer(self, batch: pa.Table) -> Answers:
-        answer, obstacles = super().answer, _obstacles(batch)
-        if not any(obstacles):
+        answer, reasons = super().answer, _unscorable_reasons(batch)
+        if not any(reasons):
             return answer(batch)
-        return answer_where_possible(obstacles, lambda rows: answer(batch.take(rows)))
+        return answer_where_possible(reasons, lambda rows: answer(batch.take(rows)))
 
     def forward(self, batch: pa.Table) -> Tensor:
-        for obstacle in filter(None, _obstacles(batch)):
-            raise UsageError(f"Cannot train on this data: {obstacle}.")
+        for unscorable_reason in filter(None, _unscorable_reasons(batch)):
+            raise UsageError(f"Cannot train on this data: {unscorable_reason}.")
         return super().forward(batch)
 
     def logits(self, batch: pa.Table) -> Tensor:
@@ -63,7 +63,7 @@ class Siamese(Verifier):
         return pooled[:, 0]
 
 
-def _obstacles(batch: pa.Table) -> list[str | None]:
+def _unscorable_reasons(batch: pa.Table) -> list[str | None]:
     digits = np.max([pc.binary_length(batch[side]).to_numpy() for side in SIDES], axis=0)
     reason = f"the siamese model takes at most {SIAMESE_DIGITS} digits; aligned and cell take any"
     return [reason if length > SIAMESE_DIGITS else None for length in digits.tolist()]

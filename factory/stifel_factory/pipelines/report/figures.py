@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from stifel_factory.core.formatting import percent
 from stifel_factory.evaluation import length_figures
 from stifel_factory.evaluation.canvas import Picture, legend, panels, pen
 from stifel_factory.pipelines.jobs import Section
@@ -20,6 +19,7 @@ from stifel_factory.pipelines.report.tables import (
     score_columns,
 )
 from stifel_factory.pipelines.report.triple_figures import scale_name
+from stifel_factory.tasks.base.formatting import percent
 
 _ENERGY_BINS = 20
 
@@ -109,7 +109,7 @@ def energy(section: Section, outcomes: list[Outcome]) -> list[Picture]:
     models = grouped(outcomes)
     figure, (scatter, bias) = panels(2, 2, 3.6)
     for position, (title, own) in enumerate(models.items()):
-        true, predicted = (np.array(own[0].exhibits["energy"][k]) for k in ("true", "predicted"))
+        true, predicted = (np.array(own[0].artifacts["energy"][k]) for k in ("true", "predicted"))
         scatter.plot(true, predicted, ".", color=pen(position)["color"], markersize=2.5, alpha=0.5)
         bins = np.array_split(np.argsort(true), min(_ENERGY_BINS, len(true)))
         errors = [(predicted - true)[rows].mean() for rows in bins]
@@ -125,7 +125,7 @@ def energy(section: Section, outcomes: list[Outcome]) -> list[Picture]:
 
 
 def bigram(section: Section, outcomes: list[Outcome]) -> list[Picture]:
-    tables = {o.title: o.exhibits["bigram"] for o in outcomes if "bigram" in o.exhibits}
+    tables = {o.title: o.artifacts["bigram"] for o in outcomes if "bigram" in o.artifacts}
     if not tables:
         return []
     figure, grid = panels(len(tables), 2, 4.2)
@@ -165,11 +165,11 @@ def _scores_by_model(outcomes: list[Outcome]) -> length_figures.Results:
 
 
 def _factor(score: Column) -> int:
-    return 100 if score.spell is percent else 1
+    return 100 if score.format is percent else 1
 
 
 def _with_unit(name: str, score: Column) -> str:
-    return f"{name}, %" if score.spell is percent else name
+    return f"{name}, %" if score.format is percent else name
 
 
 def _spread_out(axes: Axes, which: str) -> None:

@@ -11,7 +11,7 @@ from stifel_factory.core.files import replace_atomically
 from stifel_factory.evaluation.canvas import Picture, styled
 from stifel_factory.pipelines.outcome import Outcome
 from stifel_factory.pipelines.report.tables import line_formats, over_seeds
-from stifel_factory.pipelines.report.views import Block, chosen_views
+from stifel_factory.pipelines.report.views import ReportBlock, chosen_views
 from stifel_factory.pipelines.study import Study
 
 _TEMPLATE = Path(__file__).with_name("page.html")
@@ -21,7 +21,7 @@ def write_report(
     folder: Path, study: Study, outcomes: dict[str, list[Outcome]]
 ) -> tuple[Path, Path]:
     """Returns the page and the numbers."""
-    blocks: dict[str, list[Block]] = {section.name: [] for section in study.sections}
+    blocks: dict[str, list[ReportBlock]] = {section.name: [] for section in study.sections}
     figures: dict[str, bytes] = {}
     with styled():
         for section in study.sections:
@@ -45,7 +45,7 @@ def write_report(
     return page, numbers
 
 
-def _page(study: Study, blocks: dict[str, list[Block]]) -> str:
+def _page(study: Study, blocks: dict[str, list[ReportBlock]]) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

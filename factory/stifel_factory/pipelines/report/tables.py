@@ -26,8 +26,8 @@ class Column(NamedTuple):
     """If it is of one variant only."""
 
     @property
-    def spell(self) -> Callable[[float], str]:
-        return self.metric.spell
+    def format(self) -> Callable[[float], str]:
+        return self.metric.format
 
     def values(self, outcomes: Iterable[Outcome]) -> list[float]:
         return self._found(self.metric.path, outcomes)
@@ -50,26 +50,26 @@ class Column(NamedTuple):
         return values
 
 
-class Cell(NamedTuple):
+class TableCell(NamedTuple):
     value: str
     spread: str = ""
     interval: str = ""
     published: str = ""
 
 
-class Line(NamedTuple):
+class TableRow(NamedTuple):
     title: str
     notes: list[str]
-    cells: list[Cell]
-    facts: list[str]
+    cells: list[TableCell]
+    metadata: list[str]
 
 
 @dataclass(frozen=True)
 class Table:
     caption: str
     columns: list[str]
-    lines: list[Line]
-    facts = ("learned", "scored on", "rows scored", "seeds", "training", "data digest")
+    lines: list[TableRow]
+    metadata = ("learned", "scored on", "rows scored", "seeds", "training", "data digest")
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def scores(section: Section, outcomes: list[Outcome]) -> list[Table]:
     caption = "Balanced accuracy by scale, in percent" if section.scales else "Scores"
     if section.lengths:
         caption = "Exact answers by length, in percent"
-    if not section.suites and any(c.spell is percent for c in score_columns(section).values()):
+    if not section.suites and any(c.format is percent for c in score_columns(section).values()):
         caption += "; shares are in percent"
     return [_table(caption, section, grouped(outcomes), score_columns(section))]
 
@@ -167,13 +167,15 @@ def line_formats(section: Section, outcomes: list[Outcome]) -> list[Listing]:
 
 
 def samples(section: Section, outcomes: list[Outcome]) -> list[Listing]:
-    drawn = {title: own[0].exhibits.get("samples") for title, own in grouped(outcomes).items()}
+    drawn = {title: own[0].artifacts.get("samples") for title, own in grouped(outcomes).items()}
     texts = {title: lines for title, lines in drawn.items() if lines}
     return [Listing("Lines drawn from each model, with its first seed", texts)] if texts else []
 
 
 def explanations(section: Section, outcomes: list[Outcome]) -> list[Listing]:
-    texts = {title: own[0].exhibits["explain"]["lines"] for title, own in grouped(outcomes).items()}
+    texts = {
+        title: own[0].artifacts["explain"]["lines"] for title, own in grouped(outcomes).items()
+    }
     return [Listing("What each model has learned, with its first seed", texts)]
 
 
@@ -191,24 +193,24 @@ def _table(
     lines: Mapping[str, list[Outcome]],
     columns: Mapping[str, Column],
 ) -> Table:
-    def line(title: str, own: list[Outcome]) -> Line:
+    def line(title: str, own: list[Outcome]) -> TableRow:
         published = section.evaluation.published.get(own[0].model, {})
         cells = [_cell(column, own, published.get(name)) for name, column in columns.items()]
-        return Line(title, _notes(own), cells, _facts(section, own))
+        return TableRow(title, _notes(own), cells, _metadata(section, own))
 
     return Table(caption, list(columns), [line(title, own) for title, own in lines.items()])
 
 
-def _cell(column: Column, own: list[Outcome], published: float | None) -> Cell:
-    values, theirs = column.values(own), "" if published is None else column.spell(published)
+def _cell(column: Column, own: list[Outcome], published: float | None) -> TableCell:
+    values, theirs = column.values(own), "" if published is None else column.format(published)
     if not values:
-        return Cell("n/a", published=theirs)
+        return TableCell("n/a", published=theirs)
     spread = interval = ""
     if len(values) > 1 and min(values) < max(values):
-        spread = f"± {column.spell(stdev(values))}, {_span(values, column.spell)}"
+        spread = f"± {column.format(stdev(values))}, {_span(values, column.format)}"
     if intervals := column.intervals(own):
         interval = percent_interval([min(i[0] for i in intervals), max(i[1] for i in intervals)])
-    return Cell(column.spell(fmean(values)), spread, interval, theirs)
+    return TableCell(column.format(fmean(values)), spread, interval, theirs)
 
 
 def _notes(own: list[Outcome]) -> list[str]:
@@ -252,7 +254,7 @@ def _tests(own: list[Outcome]) -> list[Json]:
     return suites or [outcome.scores for outcome in own]
 
 
-def _facts(section: Section, own: list[Outcome]) -> list[str]:
+def _metadata(section: Section, own: list[Outcome]) -> list[str]:
     tests, target = _tests(own), section.task.target
     trainings = [outcome.training for outcome in own if outcome.training]
     trials = [trial for trial in section.trials if trial.model.name == own[0].model]
@@ -282,5 +284,5 @@ def _joined(texts: Iterable[str]) -> str:
     return ", ".join(filter(None, dict.fromkeys(texts)))
 
 
-def _span(values: list[float], spell: Callable[[float], str]) -> str:
-    return " to ".join(dict.fromkeys(map(spell, (min(values), max(values))))) if values else ""
+def _span(values: list[float], format: Callable[[float], str]) -> str:
+    return " to ".join(dict.fromkeys(map(format, (min(values), max(values))))) if values else ""

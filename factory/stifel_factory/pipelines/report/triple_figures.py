@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib import colormaps
 
 from stifel_factory.core.ranges import parse_number
-from stifel_factory.core.scores import Json
 from stifel_factory.evaluation.canvas import Picture, legend, panels, pen
 from stifel_factory.pipelines.jobs import Section
 from stifel_factory.pipelines.outcome import Outcome
 from stifel_factory.pipelines.report.tables import grouped, score_columns
+from stifel_factory.tasks.base.scores import Json
 from stifel_factory.tasks.triples.attacks.catalogue import NO_ATTACK
 
 # The first n at which each happens to a true triple. A test finds them again.

@@ -11,8 +11,8 @@ from stifel_factory.pipelines.report import figures, tables, triple_figures
 from stifel_factory.tasks.base.formatting import percent
 from stifel_factory.tasks.base.task import tasks
 
-Block = tables.Table | tables.Listing | Picture
-Maker = Callable[[Section, list[Outcome]], Sequence[Block]]
+ReportBlock = tables.Table | tables.Listing | Picture
+Maker = Callable[[Section, list[Outcome]], Sequence[ReportBlock]]
 
 
 class View(NamedTuple):
@@ -96,5 +96,5 @@ def _require_known_names(section: Section, views: list[str]) -> None:
         for name, value in published.items():
             if name not in columns:
                 raise unknown("column under published", name, columns)
-            if columns[name].spell is percent and not 0 <= value <= 1:
+            if columns[name].format is percent and not 0 <= value <= 1:
                 raise UsageError(f"The published {name} is a share, from 0 to 1, not {value:g}.")

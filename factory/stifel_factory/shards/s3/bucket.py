@@ -12,7 +12,7 @@ from botocore import exceptions
 from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.shards.s3 import faults
 from stifel_factory.shards.s3.client import content_md5, current_client, forget_credentials
-from stifel_factory.shards.s3.retry import Patience
+from stifel_factory.shards.s3.retry import RetryBudget
 from stifel_factory.shards.store import AccessError
 
 _ADDRESS = re.compile(r"s3://(?P<bucket>[\w.-]+)(?P<prefix>(/[^/]+)*)/*")
@@ -28,7 +28,7 @@ class Bucket:
             raise UsageError(f"{shorten(address)} is not of the form s3://BUCKET/FOLDER.")
         self.address, self.name = address.rstrip("/"), found["bucket"]
         self._prefix = f"{found['prefix']}/".lstrip("/")
-        self.patience, self._server_exists = Patience(), False
+        self.retries, self._server_exists = RetryBudget(), False
 
     def key(self, name: str) -> str:
         return (self._prefix + name).rstrip("/")
@@ -76,7 +76,7 @@ class Bucket:
 
     def call(self, operation: str, **arguments: Any) -> dict[str, Any]:
         """One request, tried again while its fault may pass. A body comes back as bytes."""
-        return self.patience.insist(partial(self._request, operation, arguments))
+        return self.retries.retry(partial(self._request, operation, arguments))
 
     def _request(self, operation: str, arguments: dict[str, Any]) -> dict[str, Any]:
         fault: Exception

@@ -43,22 +43,22 @@ class NoCredentialsError(AccessError, UsageError):
     pass
 
 
-class PassingError(Exception):
+class TransientError(Exception):
     """Worth another try. If it stays, the user gets its message."""
 
     def __init__(self, cause: str, cure: str, tries: float = math.inf) -> None:
         self.cause, self.cure, self.tries = cause, f"{cure}, {_AGAIN}", tries
 
 
-class ExpiredError(PassingError):
+class ExpiredError(TransientError):
     def __init__(self, address: str) -> None:
         # The second try is with credentials that were read again.
         super().__init__(f"The token for {address} has expired", "Renew the credentials", tries=2)
 
 
-def unreachable(address: str, error: Exception, tries: float) -> PassingError:
+def unreachable(address: str, error: Exception, tries: float) -> TransientError:
     cause = f"Cannot reach the storage of {address}: {shorten(error, 200).rstrip('.')}"
-    return PassingError(cause, "Check the server and AWS_ENDPOINT_URL", tries)
+    return TransientError(cause, "Check the server and AWS_ENDPOINT_URL", tries)
 
 
 def no_credentials(address: str) -> NoCredentialsError:
@@ -77,7 +77,7 @@ def explain(
     # To a conditional put, 409 says that it met another request. Only 412 says that it lost.
     met_another = status == 409 and bool({"IfMatch", "IfNoneMatch"} & request.keys())
     if status in _BUSY_STATUSES or code in _BUSY_CODES or met_another:
-        return PassingError(answered, "Wait until it has recovered")
+        return TransientError(answered, "Wait until it has recovered")
     if code in _MISSING:
         return FileNotFoundError(f"There is no object {key}")
     if status == 412:

@@ -55,7 +55,7 @@ class Lease:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._released.set()
-        self._bucket.patience.heed_interrupt()  # the heart may be waiting for the server
+        self._bucket.retries.heed_interrupt()  # the heart may be waiting for the server
         self._heart.join()
         with suppress(FactoryError):  # then it expires by itself
             last = self._renew()
@@ -73,7 +73,7 @@ class Lease:
                 self._renew()
 
     def _renew(self) -> _Lock:
-        self._bucket.patience.heed_interrupt()  # as the heart may hold the lock below
+        self._bucket.retries.heed_interrupt()  # as the heart may hold the lock below
         with self._renewing:
             found = self._read()
             if found and found.content.startswith(self._holder) and (ours := self._write(found)):

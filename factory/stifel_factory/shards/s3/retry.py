@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from stifel_factory.core.errors import DataError
 from stifel_factory.core.progress import log
-from stifel_factory.shards.s3.faults import PassingError
+from stifel_factory.shards.s3.faults import TransientError
 
 SECONDS_OF_PATIENCE = 70.0
 
@@ -21,31 +21,31 @@ _SECONDS_OF_HURRY, _TRIES_IN_A_HURRY = 10.0, 3
 T = TypeVar("T")
 
 
-class Patience:
+class RetryBudget:
     """Shared by a job's requests: once one gives up, the cleaning up does not wait in its turn."""
 
     def __init__(self) -> None:
         self._last_note = self._hurry_until = -math.inf
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Patience, ()  # another machine has another clock
+        return RetryBudget, ()  # another machine has another clock
 
     def heed_interrupt(self) -> None:
         """If this thread is cleaning up after Ctrl-C, no thread's request goes on waiting."""
         if isinstance(sys.exception(), KeyboardInterrupt):
             self._hurry_until = time.monotonic() + _SECONDS_OF_HURRY
 
-    def insist(self, request: Callable[[], T]) -> T:
+    def retry(self, request: Callable[[], T]) -> T:
         began, tries = time.monotonic(), 0
         self.heed_interrupt()
         while True:
             try:
                 return request()
-            except PassingError as fault:
+            except TransientError as fault:
                 tries += 1
                 self._pause_or_give_up(fault, tries, began)
 
-    def _pause_or_give_up(self, fault: PassingError, tries: int, began: float) -> None:
+    def _pause_or_give_up(self, fault: TransientError, tries: int, began: float) -> None:
         now = time.monotonic()
         setting = os.environ.get("AWS_MAX_ATTEMPTS", "")  # boto3's own
         allowed = min(fault.tries, int(setting) if setting.isdecimal() else math.inf)

@@ -50,7 +50,7 @@ LANGUAGE = Language(
     prefix={"-": operator.neg},
     split=_split,
     read_value=_read_number,
-    spell_value=str,
+    format_value=str,
     space="",
 )
 

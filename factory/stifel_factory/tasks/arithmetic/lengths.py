@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field, field_validator, model_validator
 
 from stifel_factory.core.arrays import interleaved, picked
-from stifel_factory.core.randomness import fractions, words
+from stifel_factory.core.randomness import fractions, random_bits
 from stifel_factory.core.ranges import RowRange, parse_decimal, parse_range
 from stifel_factory.tasks.arithmetic.hardness import HARD, is_hard
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
@@ -19,7 +19,7 @@ from stifel_factory.tasks.arithmetic.operands import Draws, hard_pairs, ordinary
 from stifel_factory.tasks.arithmetic.pairs import Pairs
 from stifel_factory.tasks.base.splits import COLUMNS, DISJOINT_SHARES, SPLITS, Shares
 from stifel_factory.tasks.base.task import Row
-from stifel_factory.tasks.expressions.generator import spell_levels
+from stifel_factory.tasks.expressions.generator import format_levels
 from stifel_factory.tasks.expressions.language import Node
 
 MAX_LENGTH = 1_024
@@ -79,17 +79,17 @@ class ByLength(Pairs):
         )
 
     def _rows_by_length(self, start: int, stop: int, operators: Sequence[str]) -> pa.Table:
-        draws = Draws(words(self.seed, "operands", start, stop))
+        draws = Draws(random_bits(self.seed, "operands", start, stop))
         first, second = (draws.between(r.start, r.stop - 1) for r in self._length_ranges)
-        hard = fractions(words(self.seed, "hard", start, stop)) < self.hard
+        hard = fractions(random_bits(self.seed, "hard", start, stop)) < self.hard
         hard &= np.maximum(first, second) > 1
         groups = 2 * self._operator_turns(start, stop, len(operators)) + hard
-        own_words = words(self.seed, "digits", start, stop)
+        own_bits = random_bits(self.seed, "digits", start, stop)
         lines, places, splits = [], [], np.empty(stop - start, np.intp)
         for group in np.flatnonzero(np.bincount(groups)).tolist():
             operator, rows = operators[group // 2], np.flatnonzero(groups == group)
             draw_pairs = hard_pairs if group % 2 else ordinary_pairs
-            left, right = draw_pairs(operator, Draws(own_words[rows]), first[rows], second[rows])
+            left, right = draw_pairs(operator, Draws(own_bits[rows]), first[rows], second[rows])
             lines.append(self._lines(operator, left, right))
             places.append(rows)
             splits[rows] = self._splits_of_pairs(operator, left, right)
@@ -101,7 +101,9 @@ class ByLength(Pairs):
         """Each run of `count` rows has all the operators, from a random one on."""
         first_run, skipped = divmod(start - 1, count)
         runs, places = np.divmod(np.arange(stop - start) + skipped, count)
-        shifts = words(self.seed, "operators", first_run, first_run + int(runs[-1]) + 1) % count
+        shifts = (
+            random_bits(self.seed, "operators", first_run, first_run + int(runs[-1]) + 1) % count
+        )
         turns: NDArray[np.intp] = (places + shifts.astype(np.intp)[runs]) % count
         return turns
 
@@ -131,8 +133,8 @@ class ByLength(Pairs):
 
     @field_validator("lengths", "second_lengths", mode="before")
     @classmethod
-    def _spell_lengths(cls, given: Any) -> str | None:
-        return spell_levels(given, 1, MAX_LENGTH)
+    def _format_lengths(cls, given: Any) -> str | None:
+        return format_levels(given, 1, MAX_LENGTH)
 
     @field_validator("hard", mode="before")
     @classmethod

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from stifel_factory.tasks.arithmetic import language as arithmetic
 from stifel_factory.tasks.arithmetic.longhand import LonghandFormat
-from stifel_factory.tasks.expressions.language import Expression, Node, respell_numbers
+from stifel_factory.tasks.expressions.language import Expression, Node, reformat_numbers
 from stifel_factory.tasks.expressions.lines import ExpressionFormat
 
 
@@ -50,7 +50,7 @@ class ArithmeticScratchpad:
                 steps, width = "", width + 1
             case _:
                 inner = arithmetic.LANGUAGE.steps(expression) if self.trace else []
-                steps = "".join(respell_numbers(s, lambda d: d.zfill(width)) + "=" for s in inner)
+                steps = "".join(reformat_numbers(s, lambda d: d.zfill(width)) + "=" for s in inner)
         return steps * self.trace + "-" * (value < 0) + _backwards(abs(value), width)
 
     def _multiples(self, dividend: int, divisor: int) -> str:

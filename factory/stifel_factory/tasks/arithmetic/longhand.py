@@ -79,7 +79,7 @@ class LonghandFormat(ExpressionFormat):
     def axes(self) -> int:
         return max(_AXES[operator] for operator in self.operators)
 
-    def obstacle(self, prompt: str) -> str | None:
+    def unscorable_reason(self, prompt: str) -> str | None:
         if self.layout(prompt):
             return None
         return f"the model takes only one {' or '.join(self.operators)} between unsigned numbers"

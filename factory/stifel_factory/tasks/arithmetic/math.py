@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field, field_validator, model_validator
 
 from stifel_factory.core.arrays import decimal, flags, from_numpy, from_texts, interleaved, picked
-from stifel_factory.core.randomness import Rng, Rngs, key, keys, remainders, words
+from stifel_factory.core.randomness import Rng, Rngs, key, keys, random_bits, remainders
 from stifel_factory.tasks.arithmetic import language as arithmetic
 from stifel_factory.tasks.arithmetic.lengths import ByLength
 from stifel_factory.tasks.base.splits import COLUMNS, SPLITS
@@ -25,7 +25,7 @@ from stifel_factory.tasks.expressions.generator import (
 from stifel_factory.tasks.expressions.language import (
     Expression,
     Node,
-    respell_numbers,
+    reformat_numbers,
     reverse_numbers,
 )
 
@@ -66,10 +66,10 @@ class Math(ByLength, Sampled):
         return self._tree(rng, order[place], rng.between(1, self.depth + 1) if self.depth else 0)
 
     def write(self, expression: Expression, value: int) -> tuple[str, str]:
-        prompt = self.language.spell(expression)
+        prompt = self.language.format(expression)
         if self.pad_operands:
             width = len(str(self._largest_operand))
-            prompt = respell_numbers(prompt, lambda digits: digits.zfill(width))
+            prompt = reformat_numbers(prompt, lambda digits: digits.zfill(width))
         result = "-" * (value < 0) + str(abs(value)).zfill(self._result_width if self.pad else 0)
         answer = "=".join([*arithmetic.trace(expression), result]) if self.trace else result
         return f"{prompt}=", reverse_numbers(answer) if self.reverse else answer
@@ -102,9 +102,9 @@ class Math(ByLength, Sampled):
     def _draw_pairs(self, operator: str, start: int, rows: NDArray[np.intp]) -> list[pa.Array]:
         """The operands that `_draw_for` gives at these offsets from `start`, drawn in rounds."""
         span, stop = self.operand_range, start + int(rows[-1]) + 1
-        row_words = words(self.seed, "expression", start, stop)[rows]
+        row_bits = random_bits(self.seed, "expression", start, stop)[rows]
         splits = self._splits_in_turn(start, stop)[rows]
-        rngs, waiting = Rngs(row_words), np.arange(len(rows))
+        rngs, waiting = Rngs(row_bits), np.arange(len(rows))
         pairs: list[list[pa.Array]] = []
         places: list[NDArray[np.intp]] = []
         while len(waiting):
@@ -116,7 +116,7 @@ class Math(ByLength, Sampled):
                 done &= self._splits_of_pairs(operator, left, right) == splits[waiting]
             if len(places) % _ROUNDS_BETWEEN_DOUBTS == _ROUNDS_BETWEEN_DOUBTS - 1:
                 # Perhaps none can succeed. One row alone finds that out much sooner, and raises.
-                index, word = start + int(rows[waiting[0]]), int(row_words[waiting[0]])
+                index, word = start + int(rows[waiting[0]]), int(row_bits[waiting[0]])
                 self._draw_for(self.split(index), index, Rng(word))
             pairs.append([column.filter(from_numpy(done)) for column in (left, right)])
             places.append(waiting[done])

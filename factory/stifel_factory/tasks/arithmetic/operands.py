@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from stifel_factory.core.arrays import from_numpy
 from stifel_factory.core.digits import digits_of_limbs, last_digits
-from stifel_factory.core.randomness import Words, sequences
+from stifel_factory.core.randomness import Bits, sequences
 
 Digits = NDArray[np.uint8]
-Integers = NDArray[np.int64]
+Int64s = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 _ZERO = ord("0")
@@ -23,45 +23,45 @@ _CACHED_WORDS = 2**13
 class Draws:
     """Any number of draws for each of many rows. Each depends on that row's word alone."""
 
-    def __init__(self, row_words: Words) -> None:
-        self._words = row_words
+    def __init__(self, row_bits: Bits) -> None:
+        self._bits = row_bits
 
-    def between(self, lowest: Integers | int, highest: Integers | int) -> Integers:
+    def between(self, lowest: Int64s | int, highest: Int64s | int) -> Int64s:
         """Both ends included."""
         fraction = (self._next() >> 32).view(np.int64)
         return lowest + (fraction * (highest - lowest + 1) >> 32)
 
     def digits(self, width: int) -> Digits:
         """The digit at a place is the same at every width."""
-        row_words, count = ~self._next(), -(-width // 8)
-        digits = np.empty((len(row_words), width), np.uint8)
+        row_bits, count = ~self._next(), -(-width // 8)
+        digits = np.empty((len(row_bits), width), np.uint8)
         for first in range(0, len(digits), step := _CACHED_WORDS // count):
-            words = sequences(row_words[first : first + step], count)
+            words = sequences(row_bits[first : first + step], count)
             limbs = words.astype("<u8", copy=False).view("<u4")[:, ::-1].astype(np.int64)
             limbs *= 10**4
             limbs >>= 32
             np.subtract(digits_of_limbs(limbs)[:, -width:], _ZERO, out=digits[first : first + step])
         return digits
 
-    def _next(self) -> Words:
-        self._words = sequences(self._words, 1)[:, 0]
-        return self._words
+    def _next(self) -> Bits:
+        self._bits = sequences(self._bits, 1)[:, 0]
+        return self._bits
 
 
 class _Operand:
-    def __init__(self, draws: Draws, lengths: Integers, width: int, least: int = 0) -> None:
+    def __init__(self, draws: Draws, lengths: Int64s, width: int, least: int = 0) -> None:
         """Uniform among the numbers of each length. One digit is `least` or more."""
         self.lengths, self.top = lengths, lengths - 1
         self.digits = draws.digits(width)
         self.put(self.top, draws.between(np.where(lengths > 1, 1, least), 9))
 
-    def at(self, places: Integers) -> Integers:
+    def at(self, places: Int64s) -> Int64s:
         return self.digits[np.arange(len(places)), -1 - places].astype(np.int64)
 
-    def put(self, places: Integers, digits: Integers | int, where: Flags | bool = True) -> None:
+    def put(self, places: Int64s, digits: Int64s | int, where: Flags | bool = True) -> None:
         self.digits[np.arange(len(places)), -1 - places] = np.where(where, digits, self.at(places))
 
-    def span(self, start: Integers | int, stop: Integers) -> Flags:
+    def span(self, start: Int64s | int, stop: Int64s) -> Flags:
         """Which columns have a place from start to stop - 1."""
         places = np.arange(self.digits.shape[1], dtype=np.int16)[::-1].copy()
         first, last = (np.asarray(end, np.int16).reshape(-1, 1) for end in (start, stop))
@@ -75,7 +75,7 @@ class _Operand:
 
 
 def ordinary_pairs(
-    operator: str, draws: Draws, first: Integers, second: Integers
+    operator: str, draws: Draws, first: Int64s, second: Int64s
 ) -> tuple[pa.StringArray, pa.StringArray]:
     left = _Operand(draws, first, int(first.max()))
     right = _Operand(draws, second, int(second.max()), least=int(operator == "/"))
@@ -83,7 +83,7 @@ def ordinary_pairs(
 
 
 def hard_pairs(
-    operator: str, draws: Draws, first: Integers, second: Integers
+    operator: str, draws: Draws, first: Int64s, second: Int64s
 ) -> tuple[pa.StringArray, pa.StringArray]:
     """In each pair, an operand must have two digits or more."""
     if operator in "*/":
@@ -134,7 +134,7 @@ def _hard_difference(draws: Draws, x: _Operand, y: _Operand) -> None:
     x.put(step, digit + 1, across)
 
 
-def _chain(draws: Draws, x: _Operand, y: _Operand, room: Integers) -> tuple[Integers, Flags]:
+def _chain(draws: Draws, x: _Operand, y: _Operand, room: Int64s) -> tuple[Int64s, Flags]:
     """The place at which a chain starts, and the columns that pass on whatever reaches them.
 
     Some columns outside the chain do so too, so that such a column is no sign of a carry.
@@ -145,7 +145,7 @@ def _chain(draws: Draws, x: _Operand, y: _Operand, room: Integers) -> tuple[Inte
     return start, x.span(start + 1, start + length) | others
 
 
-def _with_a_run(draws: Draws, lengths: Integers) -> pa.StringArray:
+def _with_a_run(draws: Draws, lengths: Int64s) -> pa.StringArray:
     """Half of the digits or more are one run of nines, or of zeros."""
     x = _Operand(draws, lengths, int(lengths.max()), least=1)
     nines = draws.between(0, 1)

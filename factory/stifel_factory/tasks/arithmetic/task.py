@@ -12,7 +12,7 @@ from stifel_factory.tasks.arithmetic.importer import ArithmeticImporter
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
 from stifel_factory.tasks.arithmetic.lines import ArithmeticFormat
 from stifel_factory.tasks.arithmetic.math import Math
-from stifel_factory.tasks.base.scores import Line, Metric
+from stifel_factory.tasks.base.scores import Metric, ScoreLine
 from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.expressions.task import ExpressionTask
 from stifel_factory.tasks.text.scores import CorpusScorer, CorpusScores, Value
@@ -28,8 +28,8 @@ class ArithmeticScores(CorpusScores):
     def error(self) -> float | None:
         return self.mean_absolute_error
 
-    def own_lines(self) -> list[Line]:
-        return [] if self.error is None else [Line("mean absolute error", f"{self.error:.4g}")]
+    def own_lines(self) -> list[ScoreLine]:
+        return [] if self.error is None else [ScoreLine("mean absolute error", f"{self.error:.4g}")]
 
 
 class ArithmeticScorer(CorpusScorer):

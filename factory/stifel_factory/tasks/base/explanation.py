@@ -17,7 +17,7 @@ _SMALLEST_EXPONENT, _LARGEST_EXPONENT = 6, 200
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class ExplainOptions:
     label: str | None
     scale: int
     degree: int
@@ -34,5 +34,5 @@ class Inquiry:
 
 
 class Explanation(NamedTuple):
-    facts: Json
+    metadata: Json
     lines: list[str]

@@ -30,7 +30,7 @@ class Loss(NamedTuple):
 
 
 class Predictor:
-    needs_room = False
+    needs_answer_length = False
     """Then scoring shows it standardised rows whole, and not only their inputs. A stored answer
     tells it how long it must be let write, and nothing else."""
 
@@ -52,7 +52,7 @@ class Predictor:
         """One that is shown solved examples takes them from so many standardised `rows`."""
         return self
 
-    def facts(self) -> dict[str, Any] | None:
+    def metadata(self) -> dict[str, Any] | None:
         """For someone else's language model: which it is, and how it is asked."""
         return None
 
@@ -66,16 +66,16 @@ class Predictor:
     def sample(self, count: int, seed: int) -> list[str]:
         raise UsageError("Only a model that writes text, such as a gpt, can be sampled.")
 
-    def exhibits(self) -> dict[str, Any]:
+    def artifacts(self) -> dict[str, Any]:
         """What a report can show of its insides."""
         return {}
 
 
 def answer_where_possible(
-    obstacles: Sequence[str | None], answer: Callable[[NDArray[np.intp]], Answers | list[str]]
+    reasons: Sequence[str | None], answer: Callable[[NDArray[np.intp]], Answers | list[str]]
 ) -> Answers:
     """`answer` is given the numbers of the rows that have no obstacle. The rest are Unscorable."""
-    answers = np.array([reason and Unscorable(reason) for reason in obstacles], object)
-    if len(rows := np.flatnonzero([reason is None for reason in obstacles])):
+    answers = np.array([reason and Unscorable(reason) for reason in reasons], object)
+    if len(rows := np.flatnonzero([reason is None for reason in reasons])):
         answers[rows] = answer(rows)
     return answers

@@ -20,7 +20,7 @@ Flags = NDArray[np.bool_]
 _Z = NormalDist().inv_cdf(0.975)
 
 
-class Line(NamedTuple):
+class ScoreLine(NamedTuple):
     """One line of the table that `eval` prints."""
 
     name: str
@@ -33,7 +33,7 @@ class Metric(NamedTuple):
     """One column of a report: where its number lies in the JSON of the scores."""
 
     path: tuple[str, ...]
-    spell: Callable[[float], str] = percent
+    format: Callable[[float], str] = percent
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ class Accuracy:
         ends = centre - half if right else 0.0, centre + half if right < rows else 1.0
         return Accuracy(accuracy=right / rows, rows=rows, interval=ends)
 
-    def line(self, name: str) -> Line:
+    def line(self, name: str) -> ScoreLine:
         return share_line(name, self.accuracy, self.interval)._replace(rows=f"{self.rows:,}")
 
 
@@ -86,7 +86,7 @@ class Scores(Accuracy):
         """The mean absolute error, where answers are numbers."""
         return None
 
-    def lines(self, brief: bool) -> list[Line]:
+    def lines(self, brief: bool) -> list[ScoreLine]:
         raise NotImplementedError
 
     def notes(self, brief: bool) -> list[str]:
@@ -156,9 +156,11 @@ def rows_by_value(column: pa.ChunkedArray) -> dict[str, NDArray[np.intp]]:
     return dict(zip(map(str, encoded.dictionary.to_pylist()), parts, strict=True))
 
 
-def share_line(name: str, share: float | None, interval: tuple[float, float] | None = None) -> Line:
+def share_line(
+    name: str, share: float | None, interval: tuple[float, float] | None = None
+) -> ScoreLine:
     value = "n/a" if share is None else f"{percent(share)}%"
-    return Line(name, value, percent_interval(interval) if interval else "")
+    return ScoreLine(name, value, percent_interval(interval) if interval else "")
 
 
 def as_json(value: Any) -> Any:

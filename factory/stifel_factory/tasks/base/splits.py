@@ -20,9 +20,9 @@ def split_at(place: int, shares: Shares) -> str:
     return SPLITS[(place >= shares[0]) + (place >= shares[0] + shares[1])]
 
 
-def split_of_expression(spelled: str, shares: Shares, seed: int) -> str:
+def split_of_expression(formatted: str, shares: Shares, seed: int) -> str:
     """By a hash of the expression, so that none can be in two splits."""
-    return split_at(key(seed, "split", spelled) % sum(shares), shares)
+    return split_at(key(seed, "split", formatted) % sum(shares), shares)
 
 
 def read_shares(given: Any) -> Any:

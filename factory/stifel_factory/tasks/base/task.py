@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError, unknown
 from stifel_factory.core.limbs import Floats, to_float64
-from stifel_factory.core.randomness import Words
+from stifel_factory.core.randomness import Bits
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.tasks.base.explanation import Explanation, Inquiry
+from stifel_factory.tasks.base.explanation import ExplainOptions, Explanation
 from stifel_factory.tasks.base.importer import Importer
 from stifel_factory.tasks.base.predictor import Answers, Predictor
 from stifel_factory.tasks.base.replies import Reading
@@ -20,7 +20,7 @@ from stifel_factory.tasks.base.suites import Suite, SuiteRequest
 Row = Mapping[str, Any]
 
 
-class Question(NamedTuple):
+class ScoringContext(NamedTuple):
     """What is asked of a model, apart from the rows themselves."""
 
     recipe: Recipe
@@ -35,7 +35,7 @@ class Question(NamedTuple):
 class Prediction(NamedTuple):
     """A model's answer to one typed input, beside the exact one."""
 
-    facts: Json
+    metadata: Json
     lines: list[str]
 
 
@@ -83,7 +83,7 @@ class Task:
         """For a task with held-out splits: text that is equal just for the same problem."""
         return None
 
-    def twin_hashes(self, prompt_keys: pa.ChunkedArray) -> Words:
+    def twin_hashes(self, prompt_keys: pa.ChunkedArray) -> Bits:
         """If it `has_twins`: equal for problems that differ only in an order of no account."""
         raise NotImplementedError
 
@@ -147,13 +147,13 @@ class Task:
         """`answers` are by label, or under `target`. `recipe` is that of the model's training."""
         raise NotImplementedError
 
-    def explain(self, predictor: Predictor, inquiry: Inquiry) -> Explanation:
+    def explain(self, predictor: Predictor, options: ExplainOptions) -> Explanation:
         """The law that a model has learned."""
         raise UsageError(f"There is no way to explain a model of the task {self.name}.")
 
     # Scoring
 
-    def scorer(self, question: Question) -> Scorer:
+    def scorer(self, context: ScoringContext) -> Scorer:
         raise NotImplementedError
 
     def suites_by_scale(self, request: SuiteRequest, recipe: Recipe | None) -> list[Suite]:
@@ -167,7 +167,7 @@ class Task:
     def group_metrics(self, groups: Iterable[str]) -> dict[str, Metric]:
         return {group: Metric(("groups", group, "accuracy")) for group in sorted(groups)}
 
-    def exhibits(self, predictor: Predictor, rows: pa.Table) -> Json:
+    def artifacts(self, predictor: Predictor, rows: pa.Table) -> Json:
         """What its own views need besides the scores."""
         return {}
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from stifel_factory.core.arrays import picked
-from stifel_factory.core.randomness import Rng, words
+from stifel_factory.core.randomness import Rng, random_bits
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.tasks.base.splits import COLUMNS, SPLITS
 from stifel_factory.tasks.boolean import language as boolean
@@ -16,7 +16,7 @@ from stifel_factory.tasks.expressions.generator import (
     MAX_DEPTH,
     Sampled,
     chosen_operators,
-    spell_levels,
+    format_levels,
 )
 from stifel_factory.tasks.expressions.language import MAX_TOKENS, Expression, Node
 
@@ -52,7 +52,7 @@ class Boolean(Sampled):
         # The limits of a row's draws multiply to a divisor of `period`, so its word's remainder
         # settles them all, and each line is written once.
         period = len(self._forms) * len(self._binary) ** 2 * 2**3
-        drawn = words(self.seed, "expression", start, stop) % period
+        drawn = random_bits(self.seed, "expression", start, stop) % period
         distinct, places = np.unique(drawn, return_inverse=True)
         lines = zip(*(self._row(start, Rng(word))[:3] for word in distinct.tolist()), strict=True)
         splits = picked(SPLITS, self._splits_in_turn(start, stop))
@@ -77,8 +77,8 @@ class Boolean(Sampled):
 
     def write(self, expression: Expression, value: int) -> tuple[str, str]:
         steps = self.language.steps(expression) if self.trace else []
-        answer = " = ".join([*steps, self.language.spell(value)])
-        return f"{self.language.spell(expression)} =", f" {answer}"
+        answer = " = ".join([*steps, self.language.format(value)])
+        return f"{self.language.format(expression)} =", f" {answer}"
 
     def _tree(self, rng: Rng, depth: int) -> Expression:
         if depth < 0:
@@ -133,8 +133,8 @@ class Boolean(Sampled):
 
     @field_validator("depths", mode="before")
     @classmethod
-    def _spell_depths(cls, given: Any) -> str | None:
-        return spell_levels(given, 0, MAX_CHAIN_DEPTH)
+    def _format_depths(cls, given: Any) -> str | None:
+        return format_levels(given, 0, MAX_CHAIN_DEPTH)
 
     @model_validator(mode="after")
     def _depth_or_depths(self) -> Self:

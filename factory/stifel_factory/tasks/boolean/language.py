@@ -31,6 +31,6 @@ LANGUAGE = Language(
     prefix={"NOT": lambda x: 1 - x},
     split=_split,
     read_value=_read_value,
-    spell_value=_VALUES.__getitem__,
+    format_value=_VALUES.__getitem__,
     space=" ",
 )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from stifel_factory.tasks.base.predictor import Answers
-from stifel_factory.tasks.base.scores import Accuracy, Flags, Line, Metric
+from stifel_factory.tasks.base.scores import Accuracy, Flags, Metric, ScoreLine
 from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.boolean.generator import Boolean
 from stifel_factory.tasks.boolean.importer import BooleanImporter
@@ -34,7 +34,7 @@ _WORDS = {"True", "False", "(", ")", "=", *LANGUAGE.binary, *LANGUAGE.prefix}
 class BooleanScores(CorpusScores):
     subsets: dict[str, Accuracy]
 
-    def own_lines(self) -> list[Line]:
+    def own_lines(self) -> list[ScoreLine]:
         return [subset.line(name) for name, subset in self.subsets.items()]
 
 

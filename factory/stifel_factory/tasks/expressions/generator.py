@@ -12,7 +12,7 @@ from pydantic import Field, field_validator, model_validator
 
 from stifel_factory.core.arrays import joined, picked, to_numpy
 from stifel_factory.core.errors import UsageError, unknown
-from stifel_factory.core.randomness import Rng, keys, remainders, words
+from stifel_factory.core.randomness import Rng, keys, random_bits, remainders
 from stifel_factory.core.ranges import RowRange, parse_number, parse_range
 from stifel_factory.tasks.base.generator import Generator
 from stifel_factory.tasks.base.splits import (
@@ -100,11 +100,11 @@ class Corpus(Generator):
         """The one split that a holdout lets this expression be in."""
         if self.holdout == "twins":
             expression = first_twin(language, expression)
-        return split_of_expression(language.spell(expression), self.shares, self.seed)
+        return split_of_expression(language.format(expression), self.shares, self.seed)
 
-    def _splits_of(self, *spelled: pa.StringArray | str) -> NDArray[np.intp]:
+    def _splits_of(self, *formatted: pa.StringArray | str) -> NDArray[np.intp]:
         """The same for rows of text in pieces, as places in SPLITS. Twins must be spelled alike."""
-        places = remainders(keys(self.seed, "split", last=spelled), 100)
+        places = remainders(keys(self.seed, "split", last=formatted), 100)
         return np.searchsorted(np.cumsum(self.shares), places.astype(np.intp), side="right")
 
     def stored_options(self) -> dict[str, Any]:
@@ -155,7 +155,7 @@ class Numbers(Corpus):
 
     @field_validator("operands", mode="before")
     @classmethod
-    def _spell_operands(cls, given: Any) -> str | None:
+    def _format_operands(cls, given: Any) -> str | None:
         if given is None:
             return None
         operands = parse_range(given, lowest=0)
@@ -183,7 +183,7 @@ class Sampled(Corpus):
         raise NotImplementedError
 
     def rows(self, start: int, stop: int) -> Mapping[str, Any]:
-        drawn = words(self.seed, "expression", start, stop).tolist()
+        drawn = random_bits(self.seed, "expression", start, stop).tolist()
         rows = [self._row(index, Rng(word)) for index, word in enumerate(drawn, start)]
         return dict(zip(COLUMNS, zip(*rows, strict=True), strict=True))
 
@@ -223,7 +223,7 @@ def chosen_operators(given: Sequence[str], known: Sequence[str]) -> tuple[str, .
     return tuple(name for name in known if name in given)
 
 
-def spell_levels(given: Any, lowest: int, highest: int) -> str | None:
+def format_levels(given: Any, lowest: int, highest: int) -> str | None:
     """A RANGE of lengths or depths, or one such number, as START:STOP."""
     if given is None:
         return None

@@ -95,13 +95,13 @@ class ExpressionImporter(CorpusImporter):
         else:
             if not right:
                 line = shorten(prompt + language.space + answer)
-                mistake = f"{line} should give {shorten(language.spell(value))}"
+                mistake = f"{line} should give {shorten(language.format(value))}"
             self._count(answer, value, mistake)
         if not right:
             width = len(answer) if self._pads and answer.isdigit() else 0
-            answer = language.spell(value).zfill(width)
+            answer = language.format(value).zfill(width)
         row = {"prompt": prompt, "answer": language.space + answer, "group": group_of(expression)}
-        split = self.split_of(record, language.spell(expression))
+        split = self.split_of(record, language.format(expression))
         return Converted({**row, "split": split}, mistake)
 
     def finish(self) -> None:

@@ -35,7 +35,7 @@ class Language:
     split: Callable[[str], list[str]]
     """Text, however it is spaced, to tokens in their ordinary spelling."""
     read_value: Callable[[str], int]
-    spell_value: Callable[[int], str]
+    format_value: Callable[[int], str]
     space: str
     """What stands around an operator and an equals sign."""
 
@@ -82,12 +82,12 @@ class Language:
         steps = answer.split("=")[:-1]
         return self.final_value(answer) == value and all(self.solve(s) == value for s in steps)
 
-    def spell(self, expression: Expression) -> str:
+    def format(self, expression: Expression) -> str:
         """Every inner operation gets parentheses, so that no reader needs precedence."""
         if not isinstance(expression, Node):
-            return self.spell_value(expression)
+            return self.format_value(expression)
         words = [
-            f"({self.spell(part)})" if isinstance(part, Node) or part < 0 else self.spell(part)
+            f"({self.format(part)})" if isinstance(part, Node) or part < 0 else self.format(part)
             for part in expression.operands
         ]
         return self.space.join([*words[:-1], expression.operator, words[-1]])
@@ -96,7 +96,7 @@ class Language:
         """The expression as its innermost operations are done, level by level, short of the end."""
         steps = []
         while isinstance(expression := self._reduce(expression), Node):
-            steps.append(self.spell(expression))
+            steps.append(self.format(expression))
         return steps
 
     def _reduce(self, expression: Expression) -> Expression:
@@ -131,10 +131,10 @@ def group_of(expression: Expression) -> str:
     return expression.operator if isinstance(expression, Node) else "none"
 
 
-def respell_numbers(text: str, change: Callable[[str], str]) -> str:
+def reformat_numbers(text: str, change: Callable[[str], str]) -> str:
     return re.sub(r"[0-9]+", lambda number: change(number[0]), text)
 
 
 def reverse_numbers(text: str) -> str:
     """Least significant digit first. A sign stays in front."""
-    return respell_numbers(text, lambda digits: digits[::-1])
+    return reformat_numbers(text, lambda digits: digits[::-1])

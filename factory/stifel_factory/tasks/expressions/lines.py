@@ -67,7 +67,7 @@ class ExpressionFormat(LineFormat):
         final = written.rpartition("=")[2].rstrip()
         final = reverse_numbers(final) if self.reversed else final
         try:
-            return self.language.spell(self.language.final_value(final))
+            return self.language.format(self.language.final_value(final))
         except ValueError:
             return final
 

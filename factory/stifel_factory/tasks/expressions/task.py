@@ -5,7 +5,7 @@ from typing import ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stifel_factory.core.randomness import Words
+from stifel_factory.core.randomness import Bits
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.tasks.base.splits import COLUMNS, SPLITS
 from stifel_factory.tasks.base.task import Row
@@ -41,7 +41,7 @@ class ExpressionTask(CorpusTask):
         """007+1 and 7+1 are one expression."""
         return pc.replace_substring_regex(batch["prompt"], r"\b0+(\d)", r"\1")
 
-    def twin_hashes(self, prompt_keys: pa.ChunkedArray) -> Words:
+    def twin_hashes(self, prompt_keys: pa.ChunkedArray) -> Bits:
         return twin_hashes(self.language, prompt_keys)
 
     def read_input(self, text: str) -> str:
@@ -55,8 +55,8 @@ class ExpressionTask(CorpusTask):
         except ValueError:
             return text.rpartition("=")[2].strip()
 
-    def spell(self, value: Value) -> str:
-        return value if isinstance(value, str) else self.language.spell(value)
+    def format(self, value: Value) -> str:
+        return value if isinstance(value, str) else self.language.format(value)
 
     def join(self, prompt: str, answer: str) -> str:
         return prompt + self.language.space + answer

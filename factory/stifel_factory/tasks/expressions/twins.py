@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stifel_factory.core.arrays import flags, from_numpy, from_texts, to_numpy, whole
-from stifel_factory.core.randomness import Words, key, keys
+from stifel_factory.core.randomness import Bits, key, keys
 from stifel_factory.tasks.expressions.language import Expression, Language, Node
 
 COMMUTATIVE = frozenset({"+", "*", "AND", "OR", "XOR", "NAND", "NOR"})
@@ -21,7 +21,7 @@ def first_twin(language: Language, expression: Expression) -> Expression:
         return expression
     operands = [first_twin(language, operand) for operand in expression.operands]
     if expression.operator in COMMUTATIVE:
-        operands.sort(key=language.spell)
+        operands.sort(key=language.format)
     return Node(expression.operator, tuple(operands))
 
 
@@ -33,7 +33,7 @@ def first_twin_of_pairs(
     return pc.if_else(swap, right, left), operators, pc.if_else(swap, left, right)
 
 
-def twin_hashes(language: Language, prompts: pa.ChunkedArray) -> Words:
+def twin_hashes(language: Language, prompts: pa.ChunkedArray) -> Bits:
     """Of each prompt's first twin. Its numbers must have no leading zeros."""
     texts, hashes = whole(prompts), np.empty(len(prompts), np.uint64)
     pairs = pc.extract_regex(texts, _PAIR)
@@ -47,5 +47,5 @@ def twin_hashes(language: Language, prompts: pa.ChunkedArray) -> Words:
 
 def _hash_of(language: Language, prompt: str) -> int:
     with suppress(ValueError):  # a plugin's prompt that is no expression has no twin
-        prompt = language.spell(first_twin(language, language.parse(prompt)))
+        prompt = language.format(first_twin(language, language.parse(prompt)))
     return key(prompt) % 2**64

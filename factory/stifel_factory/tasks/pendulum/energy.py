@@ -28,7 +28,7 @@ def read_fixed(text: str) -> int:
     return int(match[1] + (match[2] or "").ljust(DECIMALS, "0"))
 
 
-def spell_fixed(millionths: int) -> str:
+def format_fixed(millionths: int) -> str:
     whole, fraction = divmod(abs(millionths), 10**DECIMALS)
     return f"{'-' * (millionths < 0)}{whole}.{fraction:0{DECIMALS}}"
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import field_validator
 
 from stifel_factory.core.limbs import Floats
-from stifel_factory.core.randomness import fractions, scramble, words
+from stifel_factory.core.randomness import fractions, random_bits, scramble
 from stifel_factory.core.ranges import parse_decimal
 from stifel_factory.tasks.base.generator import Generator
 from stifel_factory.tasks.base.task import Row
@@ -35,14 +35,14 @@ class Pendulum(Generator):
 
     def rows(self, start: int, stop: int) -> dict[str, list[str]]:
         low, high = self._band
-        row_words = words(self.seed, "state", start, stop)
+        row_bits = random_bits(self.seed, "state", start, stop)
         draws = np.zeros((5, stop - start))
         table = np.zeros((5, stop - start), np.int64)
         pending, attempt = np.arange(stop - start), 0
         while len(pending):
             # The energy is drawn again only now and then, so that hard ones stay as likely.
             for i in range(attempt % 64 > 0, 5):
-                draws[i, pending] = fractions(scramble(row_words[pending], attempt, i))
+                draws[i, pending] = fractions(scramble(row_bits[pending], attempt, i))
             target = (low + draws[0, pending] * (high - low)) / _SCALE
             state, possible = _state_with_energy(target, 2 * draws[1:, pending] - 1)
             state = np.rint(state * _SCALE)
@@ -51,7 +51,7 @@ class Pendulum(Generator):
             table[:, pending[good]] = np.vstack([state, energy])[:, good]
             pending, attempt = pending[~good], attempt + 1
         columns = zip(pendulum.COLUMNS, table.tolist(), strict=True)
-        return {name: list(map(pendulum.spell_fixed, values)) for name, values in columns}
+        return {name: list(map(pendulum.format_fixed, values)) for name, values in columns}
 
     def check(self, index: int, row: Row) -> bool:
         low, high = self._band
@@ -63,14 +63,14 @@ class Pendulum(Generator):
 
     @field_validator("energy", mode="before")
     @classmethod
-    def _spell_band(cls, given: Any) -> str:
+    def _format_band(cls, given: Any) -> str:
         ends = given.split(":") if isinstance(given, str) else given
         if len(ends) != 2:
             raise ValueError("write it LOW:HIGH, such as 30:100")
         low, high = (round(parse_decimal(str(end)) * _SCALE) for end in ends)
         if high - low < _SCALE // 100 or high > _MAX_JOULES * _SCALE:
             raise ValueError(f"HIGH must be 0.01 or more above LOW, and at most {_MAX_JOULES:,}")
-        return ":".join(pendulum.spell_fixed(end).rstrip("0").rstrip(".") for end in (low, high))
+        return ":".join(pendulum.format_fixed(end).rstrip("0").rstrip(".") for end in (low, high))
 
 
 def _state_with_energy(target: Floats, spread: Floats) -> tuple[Floats, NDArray[np.bool_]]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from stifel_factory.core.limbs import to_float64
 from stifel_factory.tasks.base.predictor import Answers
-from stifel_factory.tasks.base.scores import Accuracy, Flags, Line, Scorer, Scores
+from stifel_factory.tasks.base.scores import Accuracy, Flags, ScoreLine, Scorer, Scores
 
 _JOULES_COUNTED_RIGHT = 1.0
 
@@ -28,9 +28,11 @@ class EnergyScores(Scores):
     def error(self) -> float | None:
         return self.mean_absolute_error
 
-    def lines(self, brief: bool) -> list[Line]:
+    def lines(self, brief: bool) -> list[ScoreLine]:
         names = ("bias", "mean_absolute_error", "root_mean_square_error", "mean_prediction")
-        lines = [Line(n.replace("_", " "), f"{getattr(self, n):.4g} J") for n in names if self.rows]
+        lines = [
+            ScoreLine(n.replace("_", " "), f"{getattr(self, n):.4g} J") for n in names if self.rows
+        ]
         return [*lines, self.line("within 1 J")]
 
 

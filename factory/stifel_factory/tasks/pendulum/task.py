@@ -8,13 +8,13 @@ import pyarrow as pa
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.limbs import to_float64
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.tasks.base.explanation import Explanation, Inquiry
+from stifel_factory.tasks.base.explanation import ExplainOptions, Explanation
 from stifel_factory.tasks.base.predictor import Predictor, Unscorable
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.scores import Json, Metric
-from stifel_factory.tasks.base.task import Prediction, Question, Row, Task
+from stifel_factory.tasks.base.task import Prediction, Row, ScoringContext, Task
 from stifel_factory.tasks.imported import is_import
-from stifel_factory.tasks.pendulum.energy import COLUMNS, STATE, energy, read_fixed, spell_fixed
+from stifel_factory.tasks.pendulum.energy import COLUMNS, STATE, energy, format_fixed, read_fixed
 from stifel_factory.tasks.pendulum.generator import Pendulum
 from stifel_factory.tasks.pendulum.scores import EnergyScorer
 
@@ -34,7 +34,7 @@ class PendulumTask(Task):
         return abs(_exact(row) - read_fixed(row["energy"])) <= 1
 
     def read_input(self, text: str) -> str:
-        return spell_fixed(read_fixed(text))
+        return format_fixed(read_fixed(text))
 
     def prediction(
         self,
@@ -45,26 +45,26 @@ class PendulumTask(Task):
     ) -> Prediction:
         # A plugin's pendulum may have other masses, lengths and gravity.
         is_ours = recipe is None or recipe.generator == Pendulum.name or is_import(recipe)
-        answer, exact = answers[self.target], spell_fixed(_exact(inputs)) if is_ours else None
+        answer, exact = answers[self.target], format_fixed(_exact(inputs)) if is_ours else None
         lines = [f"model: {answer:.6f} J", f"exact: {exact} J" if exact else "exact: not known"]
         return Prediction({**inputs, "energy": answer, "exact": exact}, lines)
 
-    def explain(self, predictor: Predictor, inquiry: Inquiry) -> Explanation:
-        if not (formula := predictor.exhibits().get("formula")):
+    def explain(self, predictor: Predictor, options: ExplainOptions) -> Explanation:
+        if not (formula := predictor.artifacts().get("formula")):
             raise UsageError(
                 "There is no way to explain this model of the pendulum: only one from "
                 "`factory train symbolic` has a formula."
             )
         return Explanation({"formula": formula}, [f"energy = {formula}"])
 
-    def scorer(self, question: Question) -> EnergyScorer:
+    def scorer(self, context: ScoringContext) -> EnergyScorer:
         return EnergyScorer()
 
     def metrics(self, scales: Sequence[str]) -> dict[str, Metric]:
         names = ("bias", "mean_absolute_error", "mean_prediction")
         return {name.replace("_", " "): Metric((name,), _joules) for name in names}
 
-    def exhibits(self, predictor: Predictor, rows: pa.Table) -> Json:
+    def artifacts(self, predictor: Predictor, rows: pa.Table) -> Json:
         rows = rows.slice(0, _POINTS_SHOWN)
         true, predicted = to_float64(rows["energy"]), predictor.answer(rows.select(STATE))
         scorable = [not isinstance(answer, Unscorable) for answer in predicted]
@@ -77,5 +77,5 @@ def _exact(state: Row) -> int:
 
 
 def _joules(value: float) -> str:
-    spelled = f"{value:.1e}" if 0 < abs(value) < 0.01 else f"{value:z,.2f}"
-    return f"{spelled} J".replace("-", "−")
+    formatted = f"{value:.1e}" if 0 < abs(value) < 0.01 else f"{value:z,.2f}"
+    return f"{formatted} J".replace("-", "−")

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from stifel_factory.core.errors import DataError, shorten
-from stifel_factory.core.randomness import Rng, permuted, words
+from stifel_factory.core.randomness import Rng, permuted, random_bits
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.tasks.base.generator import Generator
 from stifel_factory.tasks.base.splits import (
@@ -50,7 +50,7 @@ class TextGenerator(Generator):
         return permuted((index - 1) % count, count, self.seed)
 
     def rows(self, start: int, stop: int) -> dict[str, Sequence[str]]:
-        drawn = enumerate(words(self.seed, "example", start, stop).tolist(), start)
+        drawn = enumerate(random_bits(self.seed, "example", start, stop).tolist(), start)
         examples = [self._texts(self.example(index, Rng(word))) for index, word in drawn]
         if len(set(map(len, examples))) > 1:
             raise DataError(f"The generator {self.name} must give a group for all rows or none.")

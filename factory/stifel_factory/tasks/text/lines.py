@@ -65,7 +65,7 @@ class LineFormat(Document):
         """For a prompt as the network reads it."""
         return None
 
-    def obstacle(self, prompt: str) -> str | None:
+    def unscorable_reason(self, prompt: str) -> str | None:
         """Why there is no line in this format for a prompt as the network would read it."""
         return None
 

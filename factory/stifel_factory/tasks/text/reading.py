@@ -30,7 +30,7 @@ class Notation:
         self._alone = re.compile(rf"\(*({value})\)*", flags)
         self._expression = re.compile(rf"{term}(?: *(?:{operator}) *(?:{term}|\Z))*+", flags)
 
-    def spells(self, text: str) -> bool:
+    def is_plain_value(self, text: str) -> bool:
         """Whether this is a value in its plain form."""
         return self._value(text) == text
 

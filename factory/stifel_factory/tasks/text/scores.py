@@ -10,7 +10,7 @@ from typing import ClassVar, Protocol
 import numpy as np
 import pyarrow as pa
 
-from stifel_factory.core.randomness import Words
+from stifel_factory.core.randomness import Bits
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.tasks.base.formatting import failure_line, percent
 from stifel_factory.tasks.base.predictor import Answers
@@ -19,7 +19,7 @@ from stifel_factory.tasks.base.scores import (
     Accuracy,
     Flags,
     Json,
-    Line,
+    ScoreLine,
     Scorer,
     Scores,
     rows_by_value,
@@ -41,7 +41,7 @@ class Reader(Protocol):
 
     def prompt_keys(self, batch: pa.Table) -> pa.ChunkedArray: ...
 
-    def twin_hashes(self, prompt_keys: pa.ChunkedArray) -> Words: ...
+    def twin_hashes(self, prompt_keys: pa.ChunkedArray) -> Bits: ...
 
     def read_answer(self, text: str) -> Value: ...
 
@@ -49,10 +49,10 @@ class Reader(Protocol):
         self, reply: str, reading: Reading, prompt: str, truth: Value
     ) -> Value | None: ...
 
-    def spell(self, value: Value) -> str: ...
+    def format(self, value: Value) -> str: ...
 
 
-class Trained:
+class SeenProblems:
     """The problems that a model was trained on."""
 
     def __init__(self, task: Reader, rows: Iterable[pa.Table]) -> None:
@@ -91,7 +91,7 @@ class CorpusScores(Scores):
     def heading(self) -> str:
         return f"stored answers, {self.split}" if self.split else "stored answers"
 
-    def lines(self, brief: bool) -> list[Line]:
+    def lines(self, brief: bool) -> list[ScoreLine]:
         lines = [self.line("exact score"), self.seen.line("seen in training")]
         lines += [self.unseen.line("unseen")]
         lines += [self.twins.line("unseen, but a twin seen")] if self.twins else []
@@ -99,10 +99,10 @@ class CorpusScores(Scores):
         lines += self.own_lines()
         if self.cross_entropy is not None:
             rows = f"{self.cross_entropy_rows or 0:,}"
-            lines.append(Line("cross entropy", f"{self.cross_entropy:.4g}", rows=rows))
-        return [*lines, Line("unreadable", "", rows=f"{self.unreadable:,}")]
+            lines.append(ScoreLine("cross entropy", f"{self.cross_entropy:.4g}", rows=rows))
+        return [*lines, ScoreLine("unreadable", "", rows=f"{self.unreadable:,}")]
 
-    def own_lines(self) -> list[Line]:
+    def own_lines(self) -> list[ScoreLine]:
         return []
 
     def notes(self, brief: bool) -> list[str]:
@@ -127,7 +127,7 @@ class CorpusScores(Scores):
 
 class CorpusScorer(Scorer):
     def __init__(
-        self, task: Reader, recipe: Recipe, trained: Trained | None, reading: Reading
+        self, task: Reader, recipe: Recipe, trained: SeenProblems | None, reading: Reading
     ) -> None:
         """`trained` is None where the training is not known."""
         super().__init__()
@@ -152,7 +152,7 @@ class CorpusScorer(Scorer):
                 failure = {
                     "prompt": batch["prompt"][row].as_py(),
                     "answer": str(answers[row]),
-                    "exact": self._task.spell(truths[row]),
+                    "exact": self._task.format(truths[row]),
                 }
                 self._failures += [failure] * (failure not in self._failures)
         if "group" in batch.column_names:

@@ -16,14 +16,14 @@ from stifel_factory.tasks.base.registry import generator_for
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.scores import Metric
 from stifel_factory.tasks.base.splits import SPLITS
-from stifel_factory.tasks.base.task import Prediction, Question, Row, Task, find_task
+from stifel_factory.tasks.base.task import Prediction, Row, ScoringContext, Task, find_task
 from stifel_factory.tasks.text.gcd import Gcd
 from stifel_factory.tasks.text.generator import TextGenerator
 from stifel_factory.tasks.text.importer import TextImporter
 from stifel_factory.tasks.text.lines import LineFormat
 from stifel_factory.tasks.text.modular import Modular
 from stifel_factory.tasks.text.reading import NUMBERS, Notation, read_text
-from stifel_factory.tasks.text.scores import CorpusScorer, Trained, Value
+from stifel_factory.tasks.text.scores import CorpusScorer, SeenProblems, Value
 
 _TWIN_METRICS = {"share twins": Metric(("share_twins",)), "on twins": Metric(("twins", "accuracy"))}
 
@@ -64,7 +64,7 @@ class CorpusTask(Task):
         """The answer in it, if there is one. `truth` tells only what form an answer has."""
         if reading == "whole":
             return self.read_answer(reply)
-        if self.notation.spells(form := "" if truth is None else self.spell(truth)):
+        if self.notation.is_plain_value(form := "" if truth is None else self.format(truth)):
             found = self.notation.read(reply, reading, prompt)
         else:
             found = read_text(reply, reading, lines=form.count("\n") + 1)
@@ -76,7 +76,7 @@ class CorpusTask(Task):
     def written_answers(self, batch: pa.Table, label: str | None) -> list[str]:
         return list(batch["answer"].to_pylist())
 
-    def spell(self, value: Value) -> str:
+    def format(self, value: Value) -> str:
         return str(value)
 
     def join(self, prompt: str, answer: str) -> str:
@@ -100,19 +100,19 @@ class CorpusTask(Task):
     ) -> Prediction:
         prompt, answer = inputs["prompt"], answers[self.target]
         value = self.solve(prompt, recipe)
-        exact = None if value is None else self.spell(value)
+        exact = None if value is None else self.format(value)
         read = self.read_reply(str(answer), reading or self.reading, prompt, value)
         right = None if value is None else read == value
         lines = [f"model: {str(answer) or 'no answer'}", f"exact: {exact or 'not known'}"]
-        facts = {"prompt": prompt, "answer": answer, "exact": exact, "right": right}
-        facts |= {"reading": reading, "read": None if read is None else self.spell(read)}
-        if str(answer).strip() != (facts["read"] or ""):
-            lines.insert(1, f"read ({reading}): {facts['read'] or 'no answer'}")
-        return Prediction(facts, lines)
+        metadata = {"prompt": prompt, "answer": answer, "exact": exact, "right": right}
+        metadata |= {"reading": reading, "read": None if read is None else self.format(read)}
+        if str(answer).strip() != (metadata["read"] or ""):
+            lines.insert(1, f"read ({reading}): {metadata['read'] or 'no answer'}")
+        return Prediction(metadata, lines)
 
-    def scorer(self, question: Question) -> CorpusScorer:
-        trained = question.training_rows and _trained(self, question.training_rows)
-        return self.scorer_class(self, question.recipe, trained, question.reading or self.reading)
+    def scorer(self, context: ScoringContext) -> CorpusScorer:
+        trained = context.training_rows and _trained(self, context.training_rows)
+        return self.scorer_class(self, context.recipe, trained, context.reading or self.reading)
 
     def metrics(self, scales: Sequence[str]) -> dict[str, Metric]:
         return {
@@ -139,8 +139,8 @@ def corpus_task(name: str) -> CorpusTask:
 
 
 @lru_cache(maxsize=1)  # a model is scored on one suite after the other
-def _trained(task: CorpusTask, rows: Callable[[], Iterable[pa.Table]]) -> Trained | None:
+def _trained(task: CorpusTask, rows: Callable[[], Iterable[pa.Table]]) -> SeenProblems | None:
     try:
-        return Trained(task, rows())
+        return SeenProblems(task, rows())
     except FactoryError:  # an import, or a plugin that is not loaded
         return None

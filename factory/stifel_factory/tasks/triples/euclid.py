@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from stifel_factory.core.errors import unknown
-from stifel_factory.core.randomness import Rng, fractions, words
+from stifel_factory.core.randomness import Rng, fractions, random_bits
 from stifel_factory.core.ranges import RowRange, parse_range
 from stifel_factory.tasks.base.generator import Generator
 from stifel_factory.tasks.base.task import Row
@@ -93,8 +93,8 @@ class Euclid(Generator):
     """A RANGE for the factor k. Half of the rows take its start, and half draw from all of it."""
 
     def rows(self, start: int, stop: int) -> dict[str, list[Any]]:
-        attacked = fractions(words(self.seed, "label", start, stop)) >= self.positives
-        rngs = map(Rng, words(self.seed, "euclid", start, stop).tolist())
+        attacked = fractions(random_bits(self.seed, "label", start, stop)) >= self.positives
+        rngs = map(Rng, random_bits(self.seed, "euclid", start, stop).tolist())
         rows = map(self._row, range(start, stop), rngs, attacked.tolist())
         names = (*SIDES, "m", "n", "k", "attack", "is_pythagorean")
         return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
@@ -144,7 +144,7 @@ class Euclid(Generator):
 
     @field_validator("m", "k", mode="before")
     @classmethod
-    def _spell_range(cls, given: Any, info: Any) -> str | None:
+    def _format_range(cls, given: Any, info: Any) -> str | None:
         if given is None:
             return None
         span, least = parse_range(given), 2 if info.field_name == "m" else 1

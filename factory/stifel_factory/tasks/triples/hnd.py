@@ -31,7 +31,7 @@ from stifel_factory.core.limbs import (
     sum_of_products,
     to_integers,
 )
-from stifel_factory.core.randomness import fractions, limbs_below, words
+from stifel_factory.core.randomness import fractions, limbs_below, random_bits
 from stifel_factory.core.ranges import RowRange, parse_decimal, parse_number, parse_range
 from stifel_factory.tasks.base.generator import Generator
 from stifel_factory.tasks.base.task import Row
@@ -101,16 +101,16 @@ class Hnd(Generator):
 
     def _block(self, start: int, stop: int) -> pa.Table:
         count, unattacked = stop - start, len(self._chosen)
-        attacked = fractions(words(self.seed, "label", start, stop)) >= self.positives
-        drawn = words(self.seed, "attack", start, stop) % len(self._chosen)
+        attacked = fractions(random_bits(self.seed, "label", start, stop)) >= self.positives
+        drawn = random_bits(self.seed, "attack", start, stop) % len(self._chosen)
         choices = np.where(attacked, drawn, unattacked).astype(np.uint8)
 
         # Rows are made attack by attack, which the interpreter runs faster, and put back in order.
         order, untouched = np.split(np.argsort(choices, kind="stable"), [attacked.sum()])
         n_column, true_sides = self._true_triples(start, stop, untouched)
         numbers = to_integers(n_column.take(from_numpy(order)))
-        row_words = words(self.seed, "dice", start, stop)[order].tolist()
-        made = self._make(numbers, choices[order].tolist(), row_words)
+        row_bits = random_bits(self.seed, "dice", start, stop)[order].tolist()
+        made = self._make(numbers, choices[order].tolist(), row_bits)
         choices[order] = made.choices
         holds = np.ones(count, bool), np.ones(count, bool)
         holds[0][order], holds[1][order] = made.stifel, made.pythagorean
@@ -128,7 +128,7 @@ class Hnd(Generator):
     ) -> tuple[pa.StringArray, dict[str, pa.StringArray]]:
         """Every row's n, and the Stifel triples of some rows."""
         if span := self._n_range:
-            n = limbs_below(words(self.seed, "n", start, stop), span.rows)
+            n = limbs_below(random_bits(self.seed, "n", start, stop), span.rows)
             n = plus(n, span.start, largest=2 * span.stop)
             return limbs_to_text(n), _stifel_sides(n[:, rows])
         sides = stifel_columns(start, stop)
@@ -163,12 +163,12 @@ class Hnd(Generator):
             & (keeps_equation <= squares_add_up)
         )
 
-    def _make(self, numbers: Iterable[int], choices: list[int], row_words: list[int]) -> "_Made":
+    def _make(self, numbers: Iterable[int], choices: list[int], row_bits: list[int]) -> "_Made":
         functions = [attack.apply for attack in self._chosen]
         made = _Made(([], [], []), choices, bytearray(len(choices)), bytearray(len(choices)))
         add_a, add_b, add_c = (texts.append for texts in made.sides)
         true = TrueTriple(1, 0)
-        for row, n, choice, word in zip(itertools.count(), numbers, choices, row_words):
+        for row, n, choice, word in zip(itertools.count(), numbers, choices, row_bits):
             true.reset(n, word)
             triple = functions[choice](true)
             if triple is None:
@@ -218,12 +218,12 @@ class Hnd(Generator):
 
     @field_validator("n", mode="before")
     @classmethod
-    def _spell_range(cls, given: Any) -> str | None:
+    def _format_range(cls, given: Any) -> str | None:
         return None if given is None else str(parse_range(given))
 
     @field_validator("delta", "relative_delta", mode="before")
     @classmethod
-    def _spell_size(cls, given: Any, info: Any) -> str | None:
+    def _format_size(cls, given: Any, info: Any) -> str | None:
         if given is None:
             return None
         size = (parse_number if info.field_name == "delta" else parse_decimal)(str(given))

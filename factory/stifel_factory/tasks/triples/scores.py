@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from stifel_factory.core.limbs import longest, to_limbs
-from stifel_factory.core.randomness import Words, words
+from stifel_factory.core.randomness import Bits, random_bits
 from stifel_factory.tasks.base.predictor import Answers
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.scores import (
     Accuracy,
     Flags,
-    Line,
+    ScoreLine,
     Scorer,
     Scores,
     rows_by_value,
@@ -34,7 +34,7 @@ _FEW = 10
 class AttackAccuracy(Accuracy):
     distinct: int | None
 
-    def line(self, name: str) -> Line:
+    def line(self, name: str) -> ScoreLine:
         line = super().line(name)
         if self.rows > _FEW >= (self.distinct or self.rows):  # then no interval means much
             return line._replace(interval=f"({self.distinct} distinct)")
@@ -61,7 +61,7 @@ class TripleScores(Scores):
     def heading(self) -> str:
         return self.label
 
-    def lines(self, brief: bool) -> list[Line]:
+    def lines(self, brief: bool) -> list[ScoreLine]:
         worst = share_line("worst attack", None)
         if self.worst_attack:
             worst = (group := self.groups[self.worst_attack]).line("worst attack")
@@ -83,7 +83,7 @@ class TripleScores(Scores):
         if not self.groups:  # with no attack and no true triple, only the label tells rows apart
             lines[2:] = [part.line(f"where it is {name}") for name, part in self.classes.items()]
         if self.unreadable is not None:
-            lines.append(Line("unreadable", f"{self.unreadable:,}"))
+            lines.append(ScoreLine("unreadable", f"{self.unreadable:,}"))
         return lines + ([] if brief else [group.line(name) for name, group in self.groups.items()])
 
 
@@ -163,11 +163,11 @@ class _Distinct:
     """Counts distinct hashes, up to a limit."""
 
     def __init__(self) -> None:
-        self._parts: list[Words] = []
+        self._parts: list[Bits] = []
         self._held = 0
         self._too_many = False
 
-    def add(self, hashes: Words) -> None:
+    def add(self, hashes: Bits) -> None:
         if not self._too_many:
             self._parts.append(hashes)
             self._held += len(hashes)
@@ -182,10 +182,10 @@ class _Distinct:
         return None if self._too_many else len(distinct)
 
 
-def _hashes(batch: pa.Table) -> Words:
+def _hashes(batch: pa.Table) -> Bits:
     """Of each triple: its limbs, each times a random word for its side and place."""
     hashes = np.zeros(batch.num_rows, np.uint64)
     for side in SIDES:
         limbs = to_limbs(batch[side], max(1, longest(batch[side]))).view(np.uint64)
-        hashes += np.einsum("l,lr->r", words(0, side, 0, len(limbs)), limbs)
+        hashes += np.einsum("l,lr->r", random_bits(0, side, 0, len(limbs)), limbs)
     return hashes

@@ -12,13 +12,13 @@ from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.core.limbs import Floats
 from stifel_factory.core.ranges import require_readable_length
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.tasks.base.explanation import Explanation, Inquiry
+from stifel_factory.tasks.base.explanation import ExplainOptions, Explanation
 from stifel_factory.tasks.base.formatting import three_places
 from stifel_factory.tasks.base.predictor import Answers, Predictor
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.scores import Json, Metric
 from stifel_factory.tasks.base.suites import Suite, SuiteRequest
-from stifel_factory.tasks.base.task import Prediction, Question, Row, Task
+from stifel_factory.tasks.base.task import Prediction, Row, ScoringContext, Task
 from stifel_factory.tasks.triples.definitions import (
     LABELS,
     LAWS,
@@ -92,30 +92,30 @@ class TriplesTask(Task):
         recipe: Recipe | None,
         reading: Reading | None,
     ) -> Prediction:
-        facts: Json = dict(inputs)
+        metadata: Json = dict(inputs)
         lines = []
         for label, given in answers.items():
             exact = LAWS[label](*map(int, inputs.values())) if label in LAWS else None
             if reading:
                 read = read_yes_or_no(given, reading)
                 answer = None if math.isnan(read) else bool(read)
-                facts[label], detail = {"reply": given, "reading": reading}, repr(given)
+                metadata[label], detail = {"reply": given, "reading": reading}, repr(given)
             else:
                 answer = given >= THRESHOLD
-                facts[label], detail = {"probability": given}, f"p = {given:.4f}"
-            facts[label] |= {"answer": answer, "exact": exact}
+                metadata[label], detail = {"probability": given}, f"p = {given:.4f}"
+            metadata[label] |= {"answer": answer, "exact": exact}
             says = "neither yes nor no" if answer is None else _SPELLED[answer]
             lines.append(
                 f"{label}: the model says {says} ({detail}); the exact answer is {_SPELLED[exact]}"
             )
-        return Prediction(facts, lines)
+        return Prediction(metadata, lines)
 
-    def explain(self, predictor: Predictor, inquiry: Inquiry) -> Explanation:
+    def explain(self, predictor: Predictor, options: ExplainOptions) -> Explanation:
         from stifel_factory.tasks.triples.laws.explanation import explain  # SymPy loads slowly
 
-        return explain(predictor, inquiry)
+        return explain(predictor, options)
 
-    def scorer(self, question: Question) -> TripleScorer:
+    def scorer(self, question: ScoringContext) -> TripleScorer:
         return TripleScorer(question.label or self.target, question.reading)
 
     def suites_by_scale(self, request: SuiteRequest, recipe: Recipe | None) -> list[Suite]:

@@ -84,11 +84,11 @@ def _earlier_neighbours(coordinates: Coordinates, window: int) -> NDArray[np.int
     moves = np.array(list(product(range(-window, window + 1), repeat=axes)))
     strides = (int(coordinates.max()) + window + 1) ** np.arange(axes)
     found = [np.empty((2, 0), np.int64)]
-    for asking, seen in product(range(len(kinds)), repeat=2):
-        if not (shared := kinds[asking] & kinds[seen]).any():
+    for generation, seen in product(range(len(kinds)), repeat=2):
+        if not (shared := kinds[generation] & kinds[seen]).any():
             continue
         cells, steps = coordinates @ (strides * shared), np.unique(moves @ (strides * shared))
-        queries, keys = np.flatnonzero(kind_of == asking), np.flatnonzero(kind_of == seen)
+        queries, keys = np.flatnonzero(kind_of == generation), np.flatnonzero(kind_of == seen)
         keys = keys[np.argsort(cells[keys])]
         wanted = (cells[queries, None] + steps).ravel()
         first = np.searchsorted(cells[keys], wanted)

@@ -26,10 +26,10 @@ def describe_attacks(plugins: bool = True) -> dict[str, dict[str, Any]]:
 
 def attacks_as_markdown() -> str:
     lines = ["| code | row | also in | from n | example |", "|---|---|---|---|---|"]
-    for code, facts in describe_attacks(plugins=False).items():
-        names, least = ", ".join(facts["suites"] + facts["aliases"]), int(facts["least_n"])
-        example = "n = {n}: {a}, {b}, {c}".format(**facts["example"])
-        lines.append(f"| {code} | {facts['summary']} | {names} | {least:,} | {example} |")
+    for code, metadata in describe_attacks(plugins=False).items():
+        names, least = ", ".join(metadata["suites"] + metadata["aliases"]), int(metadata["least_n"])
+        example = "n = {n}: {a}, {b}, {c}".format(**metadata["example"])
+        lines.append(f"| {code} | {metadata['summary']} | {names} | {least:,} | {example} |")
     return "\n".join(lines)
 
 

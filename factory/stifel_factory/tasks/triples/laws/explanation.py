@@ -8,7 +8,7 @@ import pyarrow as pa
 import sympy
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.tasks.base.explanation import Explanation, Inquiry
+from stifel_factory.tasks.base.explanation import ExplainOptions, Explanation
 from stifel_factory.tasks.base.predictor import Predictor, Unscorable
 from stifel_factory.tasks.base.scores import Json
 from stifel_factory.tasks.triples.definitions import LAWS, SIDES, THRESHOLD, Triple, truth_of
@@ -31,22 +31,22 @@ class Law(NamedTuple):
     """Rows to ask about, besides the usual ones."""
 
 
-def explain(predictor: Predictor, inquiry: Inquiry) -> Explanation:
-    law = _law_of(str(inquiry.label), inquiry)
-    families = probe(partial(_accepts, predictor), inquiry.scale, law.families)
-    found = equations_of(families, inquiry.degree)
+def explain(predictor: Predictor, options: ExplainOptions) -> Explanation:
+    law = _law_of(str(options.label), options)
+    families = probe(partial(_accepts, predictor), options.scale, law.families)
+    found = equations_of(families, options.degree)
     mistakes = [
         [row for row in family.accepted if law.truth(row) is False]
         + [row for row in family.rejected if law.truth(row)]
         for family in families
     ]
     systematic = [rows for f, rows in zip(families, mistakes, strict=True) if len(rows) > f.strays]
-    verdict, sentence = _verdict(families, found, law, bool(systematic), inquiry.degree)
+    verdict, sentence = _verdict(families, found, law, bool(systematic), options.degree)
     if verdict == "law" and any(mistakes):
         sentence = f"{sentence[:-1]}, but for a few stray answers."
     accepted = {row for family in families for row in family.accepted}
     typical = max(systematic or mistakes, key=len)
-    facts = {
+    metadata = {
         "label": law.label,
         "equations": found.texts,
         "label_equations": law.equations.texts,
@@ -58,7 +58,7 @@ def explain(predictor: Predictor, inquiry: Inquiry) -> Explanation:
         "accepted_digits": max((len(str(max(row))) for row in accepted), default=None),
         "wrong": len(set[Triple]().union(*mistakes)),
     }
-    return Explanation(facts, _lines(facts))
+    return Explanation(metadata, _lines(metadata))
 
 
 def _accepts(predictor: Predictor, rows: list[Triple]) -> list[bool | None]:
@@ -70,21 +70,21 @@ def _accepts(predictor: Predictor, rows: list[Triple]) -> list[bool | None]:
     return [None if isinstance(answer, Unscorable) else answer >= THRESHOLD for answer in answers]
 
 
-def _law_of(label: str, inquiry: Inquiry) -> Law:
+def _law_of(label: str, options: ExplainOptions) -> Law:
     """For a label that is not the task's own, the equations are read off its true examples."""
     if label in LAWS:
         equations = Equations(sympy.sympify(_OWN_EQUATIONS[label]))
         return Law(label, equations, lambda row: LAWS[label](*row))
-    examples = inquiry.examples()
+    examples = options.examples()
     stored = dict(zip(triples_in(examples), truth_of(examples, label).tolist(), strict=True))
     true, false = (
         [row for row in stored if stored[row] is value][:_EXAMPLES_A_CLASS]
         for value in (True, False)
     )
-    equations = equations_of([Family(true, [])], inquiry.degree)
+    equations = equations_of([Family(true, [])], options.degree)
     if not equations.texts:
         raise UsageError(
-            f"No equation up to degree {inquiry.degree} was found on {len(true)} rows where "
+            f"No equation up to degree {options.degree} was found on {len(true)} rows where "
             f"{label} is true, so there is no law to hold the model against. Try a higher --degree."
         )
 
@@ -128,17 +128,17 @@ def _describe(row: Triple, law: Law) -> dict[str, str | bool]:
     return dict(zip(SIDES, map(str, row), strict=True)) | {"truth": truth, "accepted": not truth}
 
 
-def _lines(facts: Json) -> list[str]:
-    lines = [facts["summary"], ""]
+def _lines(metadata: Json) -> list[str]:
+    lines = [metadata["summary"], ""]
     for title, key in (("The model's", "equations"), ("The label's", "label_equations")):
-        equations = ", ".join(f"{text} = 0" for text in facts[key]) or "none"
+        equations = ", ".join(f"{text} = 0" for text in metadata[key]) or "none"
         lines.append(f"{title} equations: {equations}")
-    sizes = f", of up to {facts['accepted_digits']} digits" if facts["accepted"] else ""
+    sizes = f", of up to {metadata['accepted_digits']} digits" if metadata["accepted"] else ""
     lines.append(
-        f"Of {facts['rows']:,} rows it accepted {facts['accepted']:,}{sizes}, "
-        f"and was wrong on {facts['wrong']:,}."
+        f"Of {metadata['rows']:,} rows it accepted {metadata['accepted']:,}{sizes}, "
+        f"and was wrong on {metadata['wrong']:,}."
     )
-    if example := facts["counterexample"]:
+    if example := metadata["counterexample"]:
         lines += ["", f"It wrongly {'accepts' if example['accepted'] else 'rejects'}"]
         lines += [f"  {side} = {example[side]}" for side in SIDES]
     return lines
