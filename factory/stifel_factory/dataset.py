@@ -15,7 +15,7 @@ from stifel_factory.shards import parquet
 from stifel_factory.shards.digest import content_digest
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Entry, Manifest, Spec, shard_name
-from stifel_factory.shards.signature import signature_fault
+from stifel_factory.shards.signature import load_public_key, signature_fault
 from stifel_factory.tasks.base.generator import Generator
 from stifel_factory.tasks.base.registry import generator_for
 from stifel_factory.tasks.base.splits import require_split
@@ -142,20 +142,22 @@ def incomplete_reason(folder: Folder) -> str | None:
     return None
 
 
-def finished_manifest(path: PathLike) -> tuple[Folder, Manifest]:
+def finished_manifest(path: PathLike, pubkey: PathLike | None = None) -> tuple[Folder, Manifest]:
     folder = Folder(path)
     require_dataset(folder)
     reason = incomplete_reason(folder)
-    manifest = None if reason else trusted_manifest(folder)
+    manifest = None if reason else trusted_manifest(folder, pubkey)
     if manifest is None:
         raise DataError(f"{folder} is incomplete: {reason}.")
     return folder, manifest
 
 
-def trusted_manifest(folder: Folder) -> Manifest | None:
+def trusted_manifest(folder: Folder, pubkey: PathLike | None = None) -> Manifest | None:
     manifest = folder.manifest()
-    if manifest and (fault := signature_fault(manifest)):
-        raise DataError(f"{folder} cannot be trusted: {fault}. Restore its manifest.")
+    public_key = None if pubkey is None else load_public_key(pubkey)
+    if manifest and (fault := signature_fault(manifest, public_key)):
+        cure = f"Get a copy that is signed with {pubkey}" if pubkey else "Restore its manifest"
+        raise DataError(f"{folder} cannot be trusted: {fault}. {cure}.")
     return manifest
 
 
@@ -164,8 +166,9 @@ class Dataset:
 
     is_followed = False
 
-    def __init__(self, path: PathLike) -> None:
-        self.folder, self.manifest = finished_manifest(path)
+    def __init__(self, path: PathLike, pubkey: PathLike | None = None) -> None:
+        """With `pubkey`, only a dataset that is signed with that key is opened."""
+        self.folder, self.manifest = finished_manifest(path, pubkey)
         self._reader = ShardReader(self.folder, self.manifest)
 
     @property

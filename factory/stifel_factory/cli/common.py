@@ -45,6 +45,9 @@ plugin_option = click.option(
 device_option = click.option(
     "--device", metavar="NAME", help="cuda, cuda:1, mps or cpu. Default: the first that works."
 )
+pubkey_option = click.option(
+    "--pubkey", metavar="FILE", help="Require that the dataset is signed with this key."
+)
 key_option = click.option("--key", metavar="FILE", help="Sign the dataset with this private key.")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import pyarrow as pa
 
@@ -34,7 +34,7 @@ from stifel_factory.evaluation.suites import (
 )
 from stifel_factory.jobs.ordered import Workers, open_workers
 from stifel_factory.jobs.output import open_output
-from stifel_factory.jobs.placement import Placement
+from stifel_factory.jobs.placement import Placement, PlacementArguments
 from stifel_factory.jobs.table_file import Write, choose_format, table_writer
 from stifel_factory.scoring.scoring import Scoring
 from stifel_factory.shards.digest import content_digest
@@ -69,14 +69,11 @@ def evaluate(
     chat: bool | None = None,
     batch_size: int | None = None,
     cache: bool = True,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    tls_ca_file: PathLike | None = None,
-    tls_cert: PathLike | None = None,
-    tls_key: PathLike | None = None,
+    **where: Unpack[PlacementArguments],
 ) -> Json:
     """Score a model on the dataset `data`, or on a fixed suite for each `scale` or length."""
-    return dict(as_json(score(**locals())))
+    arguments = {name: value for name, value in locals().items() if name != "where"}
+    return dict(as_json(score(**arguments, **where)))
 
 
 def score(
@@ -91,7 +88,9 @@ def score(
     **arguments: Any,
 ) -> Scores | SuiteScores:
     """The same, as typed objects."""
-    placement = Placement(**{part.name: arguments.pop(part.name) for part in fields(Placement)})
+    placement = Placement(
+        **{p.name: arguments.pop(p.name) for p in fields(Placement) if p.name in arguments}
+    )
     generation, request = take_generation(arguments), SuiteRequest(**arguments)
     require_fitting_arguments(data is not None, split, limit, request)
     if plot and request.lengths is None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.files import PathLike, explain_os_errors
@@ -18,6 +19,7 @@ from stifel_factory.jobs.make import (
     estimate,
     not_the_recipes_rows,
 )
+from stifel_factory.jobs.placement import PlacementArguments
 from stifel_factory.jobs.plan import Plan, make_plan, refuse_foreign_folder
 from stifel_factory.jobs.repair import mend_card
 from stifel_factory.jobs.runner import Failure, Placement, map_shards
@@ -55,27 +57,16 @@ def build(
     *,
     seed: int = 0,
     options: Mapping[str, object] | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    tls_ca_file: PathLike | None = None,
-    tls_cert: PathLike | None = None,
-    tls_key: PathLike | None = None,
     virtual: bool = False,
     key: PathLike | None = None,
+    **where: Unpack[PlacementArguments],
 ) -> BuildResult:
     """Build a dataset, or resume or widen the one at `out` (default shards/GENERATOR)."""
     configured, rows = resolve(generator, range, options or {}, seed)
     if seed and not configured.seeded:
         log.info("%s draws nothing at random, so the seed is ignored.", generator)
     folder = Folder(Path("shards", generator) if out is None else out)
-    return build_into(
-        folder,
-        configured,
-        rows,
-        Placement(workers, scheduler, tls_ca_file, tls_cert, tls_key),
-        virtual,
-        key,
-    )
+    return build_into(folder, configured, rows, Placement(**where), virtual, key)
 
 
 def resolve(

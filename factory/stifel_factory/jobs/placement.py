@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import TypedDict
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.files import PathLike
@@ -9,6 +10,16 @@ from stifel_factory.core.files import PathLike
 MAX_WORKERS = 1024
 
 _SECONDS_WORTH_A_CLUSTER = 2.0  # a local one takes about a second to start
+
+
+class PlacementArguments(TypedDict, total=False):
+    """The keyword arguments by which every job is told where to run."""
+
+    workers: int | None
+    scheduler: str | None
+    tls_ca_file: PathLike | None
+    tls_cert: PathLike | None
+    tls_key: PathLike | None
 
 
 @dataclass(frozen=True)

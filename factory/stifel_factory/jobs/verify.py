@@ -4,12 +4,14 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
+from typing import Unpack
 
 from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.progress import Progress
 from stifel_factory.dataset import ShardReader, incomplete_reason, require_dataset
 from stifel_factory.jobs.check import Level, Problem, ShardChecker
+from stifel_factory.jobs.placement import PlacementArguments
 from stifel_factory.jobs.repair import mend_card, repair_shards, warn_of_mixed_card
 from stifel_factory.jobs.runner import Failure, Placement, map_shards
 from stifel_factory.shards.folder import DamagedManifestError, DamagedSpecError, Folder
@@ -42,17 +44,13 @@ def verify(
     deep: bool = False,
     repair: bool = False,
     pubkey: PathLike | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    tls_ca_file: PathLike | None = None,
-    tls_cert: PathLike | None = None,
-    tls_key: PathLike | None = None,
+    **where: Unpack[PlacementArguments],
 ) -> VerifyResult:
     """Check the dataset at `path`. Damage is returned as `problems`, not raised."""
     if quick and deep:
         raise UsageError("Give --quick or --deep, not both.")
     level: Level = "quick" if quick else "deep" if deep else "default"
-    placement = Placement(workers, scheduler, tls_ca_file, tls_cert, tls_key)
+    placement = Placement(**where)
     public_key = None if pubkey is None else load_public_key(pubkey)
     folder = Folder(path)
     require_dataset(folder)

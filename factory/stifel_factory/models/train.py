@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.files import PathLike, sole_writer
 from stifel_factory.core.progress import log
 from stifel_factory.core.randomness import require_seed
-from stifel_factory.jobs.placement import Placement
+from stifel_factory.jobs.placement import Placement, PlacementArguments
 from stifel_factory.models.custom.classes import (
     find_class,
     name_class,
@@ -57,11 +57,7 @@ def train(
     device: str | None = None,
     checkpoint_seconds: float = 10,
     tensorboard: bool = False,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    tls_ca_file: PathLike | None = None,
-    tls_cert: PathLike | None = None,
-    tls_key: PathLike | None = None,
+    **where: Unpack[PlacementArguments],
 ) -> TrainResult:
     """Train into `out` (default models/KIND). The same call again resumes, or finds it done.
 
@@ -69,8 +65,10 @@ def train(
     """
     if isinstance(kind, type) or names_a_class(kind):
         find_class(kind := name_class(kind))
-    placement = Placement(workers, scheduler, tls_ca_file, tls_cert, tls_key)
-    if not presets_of(kind)[0].uses_workers and (scheduler or (workers or 1) > 1):
+    placement = Placement(**where)
+    if not presets_of(kind)[0].uses_workers and (
+        placement.scheduler or (placement.workers or 1) > 1
+    ):
         raise UsageError(
             f"{kind} takes no --workers or --scheduler. A network trains on several processes "
             "under torchrun."

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 from stifel_factory.core.files import (
     PathLike,
@@ -12,6 +13,7 @@ from stifel_factory.core.files import (
     sole_writer,
 )
 from stifel_factory.core.plugins import import_user_module
+from stifel_factory.jobs.placement import PlacementArguments
 from stifel_factory.jobs.runner import Placement
 from stifel_factory.pipelines.jobs import TrainingJob
 from stifel_factory.pipelines.report.page import write_report
@@ -39,15 +41,11 @@ def run(
     full: bool = False,
     plugins: Iterable[str] = (),
     device: str | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    tls_ca_file: PathLike | None = None,
-    tls_cert: PathLike | None = None,
-    tls_key: PathLike | None = None,
+    **where: Unpack[PlacementArguments],
 ) -> RunResult:
     """Run a shipped study by its name, or a TOML file, in `out` (default runs/NAME)."""
     began = time.perf_counter()
-    placement = Placement(workers, scheduler, tls_ca_file, tls_cert, tls_key)
+    placement = Placement(**where)
     for module in plugins:
         import_user_module(module)
     file = read_run_file(pipeline, "full" if full else "quick")

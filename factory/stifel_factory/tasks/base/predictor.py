@@ -21,6 +21,10 @@ class Unscorable:
     """Rows are counted by it, so it names the limit and not the row."""
 
 
+class FailedRequest(Unscorable):
+    """Stands in for a reply that a server did not give. No accuracy is reported beside one."""
+
+
 class Loss(NamedTuple):
     """A language model's, on stored answers."""
 
