@@ -6,6 +6,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from stifel_factory.core.sources import record_sources
+
 if TYPE_CHECKING:
     from stifel_factory.core.errors import DataError, FactoryError, UsageError
     from stifel_factory.evaluation.evaluate import evaluate
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
     from stifel_factory.tasks.triples.stifel import triples
 
 __version__ = "0.2.0"
+
+record_sources()
 
 __all__ = [
     "DataError",

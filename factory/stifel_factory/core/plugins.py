@@ -1,14 +1,20 @@
 """A user's own code. It comes in only where the user names it, and never from a stored file."""
 
+import hashlib
 import importlib
+import inspect
 import sys
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 from stifel_factory.core.errors import UsageError
+from stifel_factory.core.sources import is_users_file, module_digests
 
 USER_MODULES: set[str] = set()
-"""What the user has had imported, as they named it and by its module."""
+"""The modules that the user asked to import, both as typed and by module name."""
 
 
 def import_user_module(name: str) -> ModuleType:
@@ -20,6 +26,7 @@ def import_user_module(name: str) -> ModuleType:
     if str(folder.resolve()) not in sys.path:
         sys.path.append(str(folder.resolve()))
     USER_MODULES.update((name, module))
+    importlib.invalidate_caches()  # the file may be newer than Python's listing of its folder
     try:
         imported = importlib.import_module(module)
     except Exception as error:
@@ -34,3 +41,82 @@ def import_user_module(name: str) -> ModuleType:
 def is_own(thing: object) -> bool:
     """Whether a class or a function comes with this package."""
     return getattr(thing, "__module__", "").startswith("stifel_factory.")
+
+
+def code_digest(*things: object) -> str:
+    """A digest of the user's code behind classes, functions or instances, as it was loaded.
+
+    It covers the modules that define them and the user's modules that those import, apart from
+    comments, docstrings and layout. Of a script or a notebook it covers only what the things use.
+    It is empty if they are all built in.
+    """
+    modules: set[str] = set()
+    seen: set[int] = set()
+    parts = [part for thing in things for part in _walk(thing, modules, seen, given=True)]
+    parts += sorted(module_digests(modules).values())
+    return hashlib.sha256(repr(parts).encode()).hexdigest() if parts else ""
+
+
+def _walk(thing: Any, modules: set[str], seen: set[int], given: bool = False) -> Iterator[object]:
+    """Add the modules that `thing` comes from, and describe what it holds that has no module."""
+    if isinstance(thing, str | bytes | int | float | range):
+        yield thing
+        return
+    if id(thing) in seen or thing is None:
+        return
+    inner: list[object] = []
+    if isinstance(thing, tuple | list):
+        inner = list(thing)
+    elif isinstance(thing, set | frozenset):
+        inner = sorted(thing, key=repr)
+    elif isinstance(thing, dict):
+        seen.add(id(thing))
+        inner = [*thing, *thing.values()]
+    elif isinstance(thing, CodeType):
+        inner = [thing.co_code, thing.co_names, thing.co_consts]
+    elif isinstance(thing, partial):
+        yield from _walk(thing.func, modules, seen, given)
+        inner = [thing.args, thing.keywords]
+    elif isinstance(thing, property):
+        inner = [thing.fget]
+    elif not isinstance(thing, type | FunctionType | ModuleType):
+        wrapped = inspect.getattr_static(thing, "__wrapped__", None)
+        if inspect.ismethod(thing) or isinstance(thing, classmethod | staticmethod):
+            wrapped = thing.__func__
+        yield from _walk(wrapped or type(thing), modules, seen, given)
+    else:
+        seen.add(id(thing))
+        if isinstance(thing, FunctionType):
+            inner = [getattr(thing, "__wrapped__", None)]
+        module = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
+        spec = getattr(sys.modules.get(module), "__spec__", None)
+        if module != "__main__" and spec is not None:
+            if not is_own(thing) and (given or is_users_file(spec.origin)):
+                modules.add(module)
+        elif not isinstance(thing, ModuleType):
+            inner += _members(thing)
+    for member in inner:
+        yield from _walk(member, modules, seen)
+
+
+def _members(thing: type | FunctionType) -> list[object]:
+    """What a class or a function of a script or a notebook consists of."""
+    if isinstance(thing, type):
+        own = {name: value for name, value in vars(thing).items() if _is_written(name, value)}
+        fields = vars(thing).get("__pydantic_fields__", {})
+        return [thing.__bases__, *own, *own.values(), *(f.default for f in fields.values())]
+    used = [thing.__globals__.get(name) for name in _names(thing.__code__)]
+    cells = [cell.cell_contents for cell in thing.__closure__ or ()]
+    return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, *used, *cells]
+
+
+def _is_written(name: str, value: object) -> bool:
+    """Whether a class's attribute is the user's, and not one that Python or a library added."""
+    return not name.startswith(("__", "_abc_")) or isinstance(value, FunctionType)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
