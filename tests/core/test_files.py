@@ -1,14 +1,16 @@
 import errno
 import itertools
 import os
+import shutil
 import stat
 
 import dask.system
 import pytest
 
-from stifel_factory import DataError, build, keygen, verify
+from stifel_factory import DataError, UsageError, build, export, keygen, train, verify
 from stifel_factory.core.files import replace_atomically
 from stifel_factory.jobs.placement import Placement
+from support import ROOT
 
 
 def refuse_to_sync_folders(monkeypatch, code):
@@ -29,6 +31,36 @@ def test_a_sync_that_fails_is_an_error(tmp_path, monkeypatch):
     refuse_to_sync_folders(monkeypatch, errno.EIO)
     with pytest.raises(DataError, match="Input/output error"):
         build("stifel", "1:+10", tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "place", ["data/new", "new", ".build/new", "../link/new", "../model/checkpoints/new"]
+)
+def test_no_job_writes_into_a_dataset_or_a_model(place, tmp_path):
+    data = build("stifel", "1:+10", tmp_path / "data").path
+    shutil.copytree(ROOT / "models/reference/symbolic", tmp_path / "model")
+    (tmp_path / "link").symlink_to(data / "data")
+    before = sorted(tmp_path.rglob("*"))
+    for job in (
+        lambda out: build("stifel", "1:+10", out),
+        lambda out: export(data, out, format="csv"),
+        lambda out: export(data, out, format="parquet"),
+        lambda out: train("gbdt", data, out),
+        keygen,
+    ):
+        with pytest.raises(UsageError, match=r"inside the dataset|belongs to the model"):
+            job(data / place)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_only_a_models_own_files_and_real_datasets_are_protected(tmp_path):
+    (tmp_path / "manifest.json").write_text('{"name": "a web page"}')
+    data = build("stifel", "1:+10", tmp_path / "data").path
+    model = shutil.copytree(ROOT / "models/reference/symbolic", tmp_path / "model")
+    for own in [*model.iterdir(), data / "manifest.json", data / "README.md"]:
+        with pytest.raises(UsageError, match="Write somewhere else"):
+            export(data, own, format="jsonl")
+    assert export(data, model / "predictions.jsonl") == 10
 
 
 def test_a_failed_replacement_leaves_no_temporary_file(tmp_path):

@@ -184,7 +184,7 @@ def test_an_import_is_never_mixed_with_another_or_regenerated(load):
 )
 def test_what_is_exported_imports_the_same(generator, options, rows, columns, ending, tmp_path):
     built = build(generator, rows, tmp_path / "built", options=options, virtual=True)
-    assert export(built.path, tmp_path / f"rows.{ending}") == built.rows
+    assert export(built.path, tmp_path / f"rows.{ending}", split="all") == built.rows
     again = import_file(tmp_path / f"rows.{ending}", tmp_path / "again")
     assert again.wrong == 0
     for ours, theirs in zip(
@@ -199,7 +199,9 @@ def test_export_by_split_and_to_a_pipe(tmp_path):
     rows = Dataset(math).shard(0, "validation").to_pylist()
     assert lines == [row["prompt"] + row["answer"] for row in rows]
     assert "no test rows" in factory("export", math, "-", "--split", "test", status=2).stderr
-    with subprocess.Popen([*FACTORY, "export", math, "-"], stdout=-1, stderr=-1) as reader:
+    with subprocess.Popen(
+        [*FACTORY, "export", math, "-", "--split=all"], stdout=-1, stderr=-1
+    ) as reader:
         reader.stdout.close()
         assert (reader.stderr.read(), reader.wait()) == (b"", 0)
 
@@ -213,13 +215,19 @@ def test_a_bad_shard_leaves_the_old_export(dataset, tmp_path):
     assert (tmp_path / "rows.csv").read_text() == "old"
 
 
-def test_export_writes_through_a_link_and_never_into_a_dataset(dataset, built, tmp_path):
+def test_export_writes_through_a_link(built, tmp_path):
     (tmp_path / "link.txt").symlink_to(tmp_path / "real.txt")
     export(built("stifel", "1:+1"), tmp_path / "link.txt")
     assert (tmp_path / "real.txt").read_text() == "3 4 5\n"
-    for place in ("manifest.json", "data/rows.txt"):
-        with pytest.raises(UsageError, match="own place"):
-            export(built("stifel", "1:+1"), dataset / place, format="txt")
+
+
+def test_lines_of_several_splits_need_a_name(built, load, tmp_path):
+    corpus, file = built("boolean", "1:+200", splits="80,10,10"), tmp_path / "rows.txt"
+    with pytest.raises(UsageError, match="--split train, or give --split all"):
+        export(corpus, file)
+    assert not file.exists()
+    assert export(corpus, file, split="all") == export(corpus, tmp_path / "rows.csv") == 200
+    assert export(load(SUMS, split="test").path, file) == 4
 
 
 def test_a_reader_of_a_damaged_import_is_not_sent_to_repair(tmp_path):

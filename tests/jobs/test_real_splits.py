@@ -8,7 +8,7 @@ import pytest
 from stifel_factory import DataError, UsageError, build, export, import_file, verify
 from stifel_factory.dataset import Dataset
 from stifel_factory.jobs import split_folder
-from support import ROOT, code_blocks, flip_bit, shard
+from support import ROOT, code_blocks, flip_bit, shard, snapshot
 
 SPLITS = ("train", "validation", "test")
 
@@ -60,13 +60,38 @@ def test_the_card_of_a_released_corpus_is_mended(mend, load, tmp_path, caplog):
 def test_an_export_has_a_set_of_files_a_split(corpus, load, tmp_path):
     assert export(corpus, tmp_path / "out", format="parquet") == 200
     assert load(tmp_path / "out") == {split: rows_in(corpus, split) for split in SPLITS}
-    export(corpus, tmp_path / "out", format="parquet", split="test")
-    assert load(tmp_path / "out") == {"test": rows_in(corpus, "test")}
-    left = sorted(path.name for path in (tmp_path / "out").rglob("*"))
-    assert left == ["README.md", "data", "test-00000.parquet"]
     export(corpus, tmp_path / "one.parquet")
     again = import_file(tmp_path / "one.parquet", tmp_path / "again").path
     assert rows_in(again, None) == rows_in(corpus, None)
+
+
+def test_splits_are_exported_one_by_one_and_never_cached_by_name(corpus, built, load, tmp_path):
+    out, other = tmp_path / "out", built("boolean", "201:+200", splits="80,10,10")
+    export(corpus, out, format="parquet", split="train")
+    assert load(out) == {"train": rows_in(corpus, "train")}
+    export(corpus, out, format="parquet", split="test")
+    assert load(out) == {split: rows_in(corpus, split) for split in ("train", "test")}
+    with pytest.raises(UsageError, match="train split of another dataset"):
+        export(other, out, format="parquet", split="test")
+    for data, folder in ((corpus, tmp_path / "namesake/out"), (other, out)):
+        export(data, folder, format="parquet", split="all")
+        assert load(folder) == {split: rows_in(data, split) for split in SPLITS}
+
+
+def test_exporting_again_keeps_what_was_added_or_edited(corpus, tmp_path):
+    export(corpus, tmp_path, format="parquet")
+    for name in ("LICENSE", "data/.notes", "data/mine.parquet"):
+        (tmp_path / name).write_text("mine")
+    before = snapshot(tmp_path)
+    (tmp_path / "data/test-00000.parquet").unlink()  # as after a kill
+    export(corpus, tmp_path, format="parquet")
+    assert snapshot(tmp_path) == before
+    for name in ("data/train-00001.parquet", "data/train-00000.parquet"):
+        (tmp_path / name).write_text("mine")
+        before = snapshot(tmp_path)
+        with pytest.raises(UsageError, match=f"{name} has been added or edited"):
+            export(corpus, tmp_path, format="parquet")
+        assert snapshot(tmp_path) == before
 
 
 def test_rows_without_splits_go_into_several_files_in_order(pristine, tmp_path, monkeypatch):
@@ -91,7 +116,7 @@ def test_an_export_destroys_nothing(corpus, dataset, tmp_path):
     assert sorted(out.rglob("*")) == before
     (out / "README.md").write_text((out / "README.md").read_text().replace("An export", "Mine"))
     for place in (out, dataset, dataset / "data/more"):
-        with pytest.raises(UsageError, match=r"other files|own place"):
+        with pytest.raises(UsageError, match=r"other files|inside the dataset"):
             export(corpus, place, format="parquet")
 
 

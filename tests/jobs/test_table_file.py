@@ -4,6 +4,7 @@ import os
 import pty
 import re
 import subprocess
+import sys
 import threading
 
 import pyarrow as pa
@@ -58,6 +59,29 @@ def test_an_interrupted_write_leaves_what_was_there(ending, tmp_path):
         write(ONE)
         raise KeyboardInterrupt
     assert (list(tmp_path.iterdir()), file.read_text()) == ([file], "old")
+
+
+def test_a_write_protected_file_is_kept(tmp_path):
+    (file := tmp_path / "t.csv").write_text("old")
+    file.chmod(0o444)
+    with pytest.raises(UsageError, match="write-protected"):
+        write_all(file, ONE)
+    assert file.read_text() == "old"
+
+
+def test_what_a_killed_writer_left_is_cleared_and_a_live_one_is_not_disturbed(tmp_path):
+    file = tmp_path / "t.csv"
+    killed = (
+        "import os, sys; from stifel_factory.jobs.output import open_output\n"
+        "with open_output(sys.argv[1]): os._exit(9)"
+    )
+    assert subprocess.run([sys.executable, "-c", killed, file]).returncode == 9
+    [left] = tmp_path.iterdir()
+    with table_writer(file) as write:
+        assert not left.exists()
+        write_all(file, pa.table({"a": ["2"]}))
+        write(ONE)
+    assert (list(tmp_path.iterdir()), file.read_text()) == ([file], "a\n1\n")
 
 
 def test_links_pipes_and_permissions_stay(tmp_path):

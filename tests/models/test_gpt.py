@@ -48,7 +48,7 @@ def test_the_published_parameter_counts(preset, parameters, built, tmp_path):
 
 
 def test_tuned_addition_learns_from_an_imported_corpus(built, tmp_path):
-    export(built("addition", digits=2), tmp_path / "sums.txt")
+    export(built("addition", digits=2), tmp_path / "sums.txt", split="all")
     data = import_file(tmp_path / "sums.txt", tmp_path / "data").path
     result = train("gpt", data, tmp_path / "model", settings={"steps": 500})
     scores = evaluate(result.path, data)

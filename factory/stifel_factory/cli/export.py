@@ -10,7 +10,11 @@ from stifel_factory.core.errors import UsageError
 @click.command("export")
 @click.argument("path", metavar="DIR")
 @click.argument("file")
-@click.option("--split", metavar="NAME", help="Only train, validation or test.")
+@click.option(
+    "--split",
+    metavar="NAME",
+    help="train, validation, test or all. A .txt file of several splits needs it.",
+)
 @click.option(
     "--format", metavar="NAME", help="txt, csv, jsonl or parquet. Default: by FILE's ending."
 )

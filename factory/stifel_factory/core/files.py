@@ -1,7 +1,10 @@
-"""Writes that survive a crash: a file is either whole and on the disk, or not there."""
+"""Safe writing of local files: where output may go, and writes that survive a crash."""
 
 import errno
+import glob
 import os
+import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +19,13 @@ PathLike = str | os.PathLike[str]
 LOCK = ".lock"
 SYSTEM_FILES = {".DS_Store", "Thumbs.db", "ehthumbs.db", "desktop.ini", "Icon\r", "lost+found"}
 
+_MODEL_MARKS = ("model.json", ".train")
+_MODEL_FILES = {
+    *_MODEL_MARKS,
+    *("weights.safetensors", "trees.txt", "metrics.jsonl", "README.md", LOCK),
+    *("checkpoints", "tensorboard"),
+}
+
 # Some network mounts cannot sync a folder, and a parent folder may be closed to us.
 _CANNOT_SYNC = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM}
 
@@ -26,8 +36,37 @@ def local_path(given: PathLike) -> Path:
     return Path(given).expanduser()
 
 
+def refuse_owned_place(path: Path) -> None:
+    """Refuse an output file or folder that lies in a dataset or among a model's own files."""
+    real = Path(os.path.realpath(path))
+    for folder, inner in zip(real.parents, (real, *real.parents), strict=False):
+        if _is_dataset(folder):
+            raise UsageError(f"{path} is inside the dataset {folder}. Write somewhere else.")
+        if inner.name in _MODEL_FILES and any(os.path.exists(folder / m) for m in _MODEL_MARKS):
+            raise UsageError(f"{path} belongs to the model {folder}. Write somewhere else.")
+
+
+def _is_dataset(folder: Path) -> bool:
+    """Other programs have a manifest.json too, so its name alone proves nothing."""
+    if os.path.isfile(folder / ".build/target.json"):
+        return True
+    try:
+        with (folder / "manifest.json").open("rb") as manifest:
+            beginning = manifest.read(200)
+    except OSError:
+        return False
+    is_ours = b'"format_version"' in beginning and b'"recipe"' in beginning
+    return is_ours or os.path.isfile(folder / "data/00000000.parquet")
+
+
+def refuse_write_protected(path: Path) -> None:
+    """Refuse to replace a read-only file, which a rename would do without asking."""
+    if path.exists() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise UsageError(f"{path} is write-protected. Choose another name, or make it writable.")
+
+
 def refuse_foreign_out(folder: Path, what: str, marks: set[str]) -> None:
-    """An --out must be absent, empty, or shown to be a `what` by one of the names `marks`."""
+    """Refuse an --out unless it is absent, empty, or shown to be a `what` by one of `marks`."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file, not a folder. Choose another --out.")
     names = set(os.listdir(folder)) - {LOCK, *SYSTEM_FILES} if folder.exists() else set()
@@ -79,6 +118,8 @@ def sole_writer(folder: Path) -> Iterator[None]:
     created = not folder.exists()
     lock = FileLock(folder / LOCK, timeout=0)
     with explain_os_errors(folder):
+        if created or not os.listdir(folder):
+            refuse_owned_place(folder)
         folder.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire()
@@ -92,6 +133,27 @@ def sole_writer(folder: Path) -> Iterator[None]:
                     (folder / LOCK).unlink()
                     folder.rmdir()
             lock.release()
+
+
+@contextmanager
+def staging_folder(target: Path) -> Iterator[Path]:
+    """Yield a hidden folder beside `target`, in which to prepare it.
+
+    The folder is locked while it is in use. One that a killed process left is no longer locked,
+    and is deleted when the same target is staged again.
+    """
+    prefix, suffix = f".{target.name[:40]}.", ".stifel-tmp"
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for old in target.parent.glob(f"{glob.escape(prefix)}{'?' * 8}{suffix}"):
+        if not old.is_symlink():
+            with suppress(OSError), FileLock(old / LOCK, timeout=0):  # in use, or another user's
+                shutil.rmtree(old)
+    folder = Path(tempfile.mkdtemp(suffix, prefix, target.parent))
+    try:
+        with FileLock(folder / LOCK):
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def busy_error(place: object) -> DataError:

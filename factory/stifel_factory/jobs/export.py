@@ -1,10 +1,11 @@
-"""`export`: a dataset as a file, one checked shard at a time."""
+"""`export` writes a dataset to a file or a folder, one checked shard at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.files import PathLike, local_path
@@ -21,18 +22,25 @@ FORMATS = ("txt", *TABLE_FORMATS)
 def export(
     path: PathLike, file: PathLike, *, split: str | None = None, format: str | None = None
 ) -> int:
-    """Write to `file`, or with "-" to standard output. Returns the number of rows.
+    """Write a dataset to `file`, or to standard output for "-", and return the number of rows.
 
-    With format="parquet", a name that does not end in .parquet is a folder, with files a split.
+    With format="parquet", a name that does not end in .parquet is a folder with files for each
+    split. A .txt file has no column for the split, so where there are several, `split` must name
+    one or be "all".
     """
     format = choose_format(file, format or ("txt" if is_standard_output(file) else None), FORMATS)
     dataset, rows = Dataset(path), 0
+    chosen = None if split == "all" else split
+    tables = dataset.tables(chosen)
     if format == "parquet" and _is_for_a_folder(file):
-        writer = split_folder_writer(file, dataset.manifest)
+        writer = split_folder_writer(file, dataset.manifest, chosen)
+    elif format in TABLE_FORMATS:
+        writer = table_writer(file, format)
     else:
-        writer = _line_writer(file, dataset.task) if format == "txt" else table_writer(file, format)
+        writer = _line_writer(file, dataset.task)
+        tables = tables if split else _refuse_mixed_splits(tables, dataset)
     with writer as write, Progress("export", dataset.shard_count, "shards") as progress:
-        for table in dataset.tables(split):
+        for table in tables:
             write(table)
             rows += table.num_rows
             progress.advance(1)
@@ -42,6 +50,19 @@ def export(
 def _is_for_a_folder(file: PathLike) -> bool:
     path = local_path(file)
     return path.is_dir() or not (path.suffix.lower() == ".parquet" or is_stream(file))
+
+
+def _refuse_mixed_splits(tables: Iterator[pa.Table], dataset: Dataset) -> Iterator[pa.Table]:
+    splits: set[str] = set()
+    for table in tables:
+        if "split" in table.column_names:
+            splits.update(pc.unique(table["split"]).to_pylist())
+        if len(splits) > 1:
+            raise UsageError(
+                f"{dataset.folder} has several splits, and this format cannot tell them apart. "
+                "Name one, as in --split train, or give --split all."
+            )
+        yield table
 
 
 @contextmanager

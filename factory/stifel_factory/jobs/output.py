@@ -4,7 +4,6 @@ import io
 import os
 import shutil
 import sys
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,8 +11,14 @@ from typing import Any, BinaryIO
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.escaping import printable
-from stifel_factory.core.files import PathLike, explain_os_errors, local_path
-from stifel_factory.shards.folder import DATA, MANIFEST
+from stifel_factory.core.files import (
+    PathLike,
+    explain_os_errors,
+    local_path,
+    refuse_owned_place,
+    refuse_write_protected,
+    staging_folder,
+)
 
 _STANDARD_OUTPUT = 1
 _MAX_LINKS = 40
@@ -21,7 +26,7 @@ _MAX_LINKS = 40
 
 @contextmanager
 def open_output(file: PathLike) -> Iterator[BinaryIO]:
-    """`file` may be "-" for standard output. A pipe, a device or a link is never replaced."""
+    """Open `file`, or standard output for "-". A pipe, a device or a link is never replaced."""
     with explain_os_errors(file):
         if (stream := _open_stream(file)) is None:
             with _whole_file(local_path(file)) as out:
@@ -38,26 +43,14 @@ def is_standard_output(file: PathLike) -> bool:
 
 
 def is_stream(file: PathLike) -> bool:
-    """Standard output, another open file, a pipe or a device."""
+    """Whether `file` is standard output, another open file, a pipe or a device."""
     path = local_path(file)
     special = path.exists() and not (path.is_file() or path.is_dir())
     return file == "-" or special or _descriptor(path) is not None
 
 
-def refuse_place_in_dataset(path: Path) -> None:
-    real = Path(os.path.realpath(path))
-    in_data = any(up.name == DATA and (up.parent / MANIFEST).exists() for up in real.parents)
-    if real.name == MANIFEST or in_data:
-        raise UsageError(f"{path} is a dataset's own place. Write somewhere else.")
-
-
-def staging_name(path: Path) -> Path:
-    """Beside `path`, so that a rename puts it there."""
-    return path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex[:8]}.tmp")
-
-
 def _open_stream(file: PathLike) -> BinaryIO | None:
-    """None for an ordinary file."""
+    """Open a stream for writing, or return None for an ordinary file."""
     if file == "-":
         return sys.stdout.buffer
     path = local_path(file)
@@ -82,11 +75,11 @@ def _descriptor(path: Path) -> int | None:
 
 @contextmanager
 def _whole_file(given: Path) -> Iterator[BinaryIO]:
-    refuse_place_in_dataset(given)
+    refuse_owned_place(given)
+    refuse_write_protected(given)
     path = Path(os.path.realpath(given))  # through a symbolic link, not over it
-    staged = staging_name(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
+    with staging_folder(path) as staging:
+        staged = staging / "output"
         with staged.open("xb") as out:
             if path.exists():
                 shutil.copymode(path, staged)
@@ -97,12 +90,10 @@ def _whole_file(given: Path) -> Iterator[BinaryIO]:
             shutil.copyfile(staged, path)
         else:
             staged.replace(path)
-    finally:
-        staged.unlink(missing_ok=True)
 
 
 class _Terminal(io.BytesIO):
-    """Shows control characters instead of sending them."""
+    """A terminal on which control characters are shown instead of obeyed."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream

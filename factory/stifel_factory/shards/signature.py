@@ -13,6 +13,7 @@ from stifel_factory.core.files import (
     PathLike,
     explain_os_errors,
     local_path,
+    refuse_owned_place,
     sync_folder,
     write_synced,
 )
@@ -25,6 +26,7 @@ def keygen(path: PathLike) -> tuple[Path, Path]:
     """Write a private key to `path` and its public key to `path`.pub; return both paths."""
     private_path = local_path(path)
     public_path = Path(f"{private_path}.pub")
+    refuse_owned_place(private_path)
     for existing in filter(os.path.lexists, (private_path, public_path)):
         raise UsageError(f"{existing} exists, and a key is never overwritten. Choose another name.")
     key = Ed25519PrivateKey.generate()
