@@ -29,7 +29,7 @@ def main(scratch: Path) -> None:
     print("| corpus | the release, s | now, s |\n|---|---|---|")
     with release_and_now() as trees:
         for corpus in ("addition", "math", "boolean"):
-            data = build(corpus, "1:+1M", scratch / corpus).path
+            data = build(corpus, "1:+1M", scratch / corpus, options={"holdout": "original"}).path
             rounds = [[seconds_to_first_step(tree, data) for tree in trees] for _ in range(REPEATS)]
             old, new = map(statistics.median, zip(*rounds, strict=True))
             print(f"| `{corpus}` | {old:.1f} | {new:.1f} |")

@@ -20,16 +20,17 @@ from functools import partial
 from harness import importing_from, release_and_now
 
 REPEATS = int(os.environ.get("REPEATS", 3))
+ORIGINAL = {"holdout": "original"}  # the same rows in both checkouts
 
 # What is timed, the generator, its first row, its options and the number of rows.
 WORK = {
-    "build math": ("build", "math", "1", {}, 50_000),
+    "build math": ("build", "math", "1", ORIGINAL, 50_000),
     "build addition, digits=20": ("build", "addition", "1", {"digits": 20}, 100_000),
     "build hnd, n near 1e50": ("build", "hnd", "1", {"n": "1e50:2e50"}, 400_000),
     "the same, virtual": ("virtual", "hnd", "1", {"n": "1e50:2e50"}, 400_000),
-    "verify --deep, math": ("verify", "math", "1", {}, 20_000),
+    "verify --deep, math": ("verify", "math", "1", ORIGINAL, 20_000),
     "verify --deep, addition": ("verify", "addition", "1", {}, 20_000),
-    "verify --deep, boolean": ("verify", "boolean", "1", {}, 20_000),
+    "verify --deep, boolean": ("verify", "boolean", "1", ORIGINAL, 20_000),
     "verify --deep, hnd": ("verify", "hnd", "1e9", {}, 400_000),
     "eval rule:gap": ("evaluate", "hnd", "1e9", {}, 400_000),
 }

@@ -62,7 +62,8 @@ def our_prompt(model: Path, data: Path) -> float:
 def main(scratch: Path) -> None:
     print("| preset | what | ours, ms | plain, ms | ratio |\n|---|---|---|---|---|")
     for corpus, task, symbols in (("math", "arithmetic", 16), ("boolean", "boolean", 19)):
-        data, preset = build(corpus, out=scratch / corpus).path, f"{corpus}-2"
+        data = build(corpus, out=scratch / corpus, options={"holdout": "original"}).path
+        preset = f"{corpus}-2"
         s = find_preset("gpt", preset, task).configure({})
         plain = PlainGpt(symbols, s.width, s.heads, s.layers, s.window, s.dropout)
         prompts = open_dataset(data).shard(0, "validation")["prompt"].to_pylist()[:PLAIN_PROMPTS]

@@ -9,6 +9,7 @@ import pytest
 
 import faulty_generators  # noqa: F401
 from stifel_factory import build, load_model, run, train, verify
+from stifel_factory.tasks.base.registry import generators
 from support import ROOT
 
 FIXTURES = ROOT / "tests/fixtures/v1"
@@ -34,7 +35,9 @@ def test_models_of_format_1_still_answer_the_same(case):
 def test_trainings_of_format_1_still_resume(case, built, tmp_path, caplog):
     caplog.set_level(logging.INFO, "stifel_factory")
     out = shutil.copytree(UNFINISHED / case["folder"], tmp_path / "out")
-    data = built(case["generator"], case["range"])
+    data = built(
+        case["generator"], case["range"], **generators()[case["generator"]].former_defaults()
+    )
     result = train(case["folder"], data, out, **case["arguments"])
     assert "Resuming" in caplog.text
     assert result.rows_seen == case["rows_seen"]

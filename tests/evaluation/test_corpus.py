@@ -12,7 +12,7 @@ def test_wrong_and_unreadable_answers(built):
         written = {"+": "{}", "-": " 1+1={} ", "*": "?", "/": "{}1"}
         return [written[LANGUAGE.parse(p).operator].format(LANGUAGE.solve(p)) for p in prompts]
 
-    data = built("math")
+    data = built("math", holdout="original")
     rows = open_dataset(data).shard(0, "validation").to_pylist()
     trained = set(open_dataset(data).shard(0, "train")["prompt"].to_pylist())
     scores = evaluate(model, data)
@@ -27,7 +27,7 @@ def test_wrong_and_unreadable_answers(built):
 
 
 def test_the_seven_boolean_subsets(built):
-    data = built("boolean")
+    data = built("boolean", holdout="original")
     prompts = open_dataset(data).shard(0, "validation")["prompt"].to_pylist()
 
     def having(*words):

@@ -113,7 +113,7 @@ def test_following_checks_the_signature(dataset, keys):
 
 
 def test_a_split(built):
-    dataset = open_dataset(built("math"))
+    dataset = open_dataset(built("math", holdout="original"))
     assert column(dataset.batches(split="validation"), "split") == ["validation"] * 4000
     with pytest.raises(UsageError, match="no test rows"):
         next(dataset.batches(split="test", epochs=None))

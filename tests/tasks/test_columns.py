@@ -62,12 +62,12 @@ def test_the_shuffle_of_large_pairs(size):
     ("name", "options"),
     [
         ("math", {}),
-        ("math", {"operands": "0:3", "operators": "/-"}),
+        ("math", {"operands": "0:3", "operators": "/-", "holdout": "original"}),
         ("math", {"digits": 9, "holdout": "disjoint", "pad": True, "reverse": True}),
         ("math", {"digits": 19, "holdout": "twins", "splits": "1,1,98", "pad_operands": True}),
         ("math", {"operands": "1e30:+9", "operators": "+*/", "trace": True}),
-        ("boolean", {"trace": True}),
-        ("boolean", {"depth": 0, "operators": "NAND"}),
+        ("boolean", {"trace": True, "holdout": "original"}),
+        ("boolean", {"depth": 0, "operators": "NAND", "holdout": "original"}),
     ],
 )
 def test_rows_are_those_that_draw_and_write_give(name, options):
@@ -90,8 +90,8 @@ def forgeries(value, others):
         ("addition", {"holdout": "twins"}),
         ("math", {"holdout": "disjoint", "reverse": True, "digits": 1}),
         ("math", {"lengths": "2:4", "holdout": "twins"}),
-        ("math", {"operands": "1:3", "trace": True}),
-        ("boolean", {"depth": 0, "splits": "50,50"}),
+        ("math", {"operands": "1:3", "trace": True, "holdout": "original"}),
+        ("boolean", {"depth": 0, "splits": "50,50", "holdout": "original"}),
         ("hnd", {"n": "5:30"}),
     ],
 )

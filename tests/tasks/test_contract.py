@@ -20,6 +20,8 @@ each_case = pytest.mark.parametrize(
     "case", GOLDEN, ids=lambda case: f"{case['generator']}-{case['range']}-{case['options']}"
 )
 BUILT_IN = {n: kind for n, kind in generators().items() if "stifel_factory" in kind.__module__}
+for case in GOLDEN:  # as in a recipe, an option that is left out has the default that it first had
+    case["options"] = BUILT_IN[case["generator"]].former_defaults() | case["options"]
 
 
 def test_every_generator_has_a_golden_digest():
@@ -89,8 +91,8 @@ def test_a_recipe_has_one_spelling():
     assert recipe(attacks="ST,pa, AR", positives="0.50") == recipe()
     assert recipe(attacks="type5", n="1e3:+1k") == recipe(attacks="AR05,AR03,AR04", n="1000:2000")
     for formatted, plain in (
-        ({"splits": "80,20", "operands": "0:100"}, {}),
-        ({"operands": "0:1k"}, {"digits": 3}),
+        ({"splits": "80,20", "operands": "0:100", "holdout": "original"}, {}),
+        ({"splits": "80,10,10", "operands": "0:1k"}, {"digits": 3, "holdout": "disjoint"}),
     ):
         assert BUILT_IN["math"].configure(formatted).recipe.options == plain
     assert BUILT_IN["stifel"].configure({}, seed=5).recipe.seed is None

@@ -69,7 +69,7 @@ def test_addition_options(tmp_path):
 
 
 def test_math_is_the_studys_corpus():
-    rows = corpus("math")
+    rows = corpus("math", holdout="original")
     assert tally(rows, "group") == dict.fromkeys("+-*/", 5000)
     assert tally(rows, "split") == {"train": 16_000, "validation": 4000}
     assert len(set("".join(row["prompt"] + row["answer"] + "\n" for row in rows))) == 16
@@ -109,7 +109,7 @@ def test_padding_and_reversing():
 
 
 def test_boolean_is_the_studys_corpus():
-    rows = corpus("boolean")
+    rows = corpus("boolean", holdout="original")
     lines = {row["prompt"] + row["answer"] for row in rows}
     assert len(lines) == 222
     assert len(set("\n".join(lines))) == 19
@@ -137,14 +137,47 @@ def test_nested_boolean_and_its_steps():
         assert len({eval(step) for step in line.split("=")}) == 1
 
 
-@pytest.mark.parametrize(("name", "options"), [("math", {"pad_operands": True}), ("boolean", {})])
-def test_disjoint_splits_share_no_expression(name, options):
-    rows = corpus(name, holdout="disjoint", **options)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("math", {}),
+        ("math", {"digits": 1, "pad_operands": True, "pad": True, "reverse": True, "trace": True}),
+        ("math", {"operands": "1:4", "depth": 1, "splits": "50,25,25"}),
+        ("math", {"lengths": "1:3"}),
+        ("addition", {"digits": 2}),
+        ("addition", {"lengths": "1:3", "pad_operands": True}),
+        ("boolean", {}),
+        ("boolean", {"depth": 1, "trace": True}),
+        ("boolean", {"depths": "0:3", "operators": "AND,XOR"}),
+    ],
+)
+def test_by_default_no_prompt_is_in_two_splits(name, options):
+    rows = corpus(name, size=2000, **options)
     splits = defaultdict(set)
     for row in rows:
         splits[row["prompt"]].add(row["split"])
     assert max(map(len, splits.values())) == 1
-    assert tally(rows, "split") == {"train": 16_000, "validation": 2000, "test": 2000}
+    assert len(tally(rows, "split")) == 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_default_boolean_test_is_varied_and_balanced(seed):
+    rows = find_generator("boolean").configure({}, seed).table(RowRange(1, 3001)).to_pylist()
+    assert tally(rows, "split") == {"train": 2400, "validation": 300, "test": 300}
+    tested = [row for row in rows if row["split"] == "test"]
+    assert len(tally(tested, "prompt")) > 200
+    assert max(tally(tested, "answer").values()) < 0.6 * len(tested)
+
+
+@pytest.mark.parametrize("name", ["math", "boolean"])
+def test_a_folder_of_the_former_default_names_the_option_that_goes_on_with_it(name, tmp_path):
+    build(name, "1:+100", tmp_path, options={"holdout": "original"})
+    assert summarise(tmp_path)["recipe"]["options"] == {}
+    with pytest.raises(UsageError, match="holdout is original, not disjoint") as refusal:
+        build(name, "1:+200", tmp_path)
+    advised = dict(re.findall(r"--set (\w+)=(\w+)", str(refusal.value)))
+    assert advised["holdout"] == "original"
+    assert build(name, "1:+200", tmp_path, options=advised).rows == 200
 
 
 def twins_of(prompt):
@@ -169,7 +202,7 @@ def twins_of(prompt):
         ("math", {"lengths": "1:3"}),
         ("math", {"operands": "0:12", "pad_operands": True}),
         ("math", {"operands": "1:3", "depth": 2}),
-        ("boolean", {}),
+        ("boolean", {"depth": 1}),
         ("boolean", {"depth": 2}),
     ],
 )
@@ -188,9 +221,12 @@ def test_twins_are_parted_unless_the_holdout_keeps_them_together(name, options):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("math", {"operands": "0:30", "pad_operands": True, "splits": "80,10,10"}),
-        ("math", {"operands": "1:4", "depth": 1, "holdout": "disjoint"}),
-        ("boolean", {"holdout": "disjoint"}),
+        (
+            "math",
+            {"operands": "0:30", "splits": "80,10,10", "holdout": "original"},
+        ),
+        ("math", {"operands": "1:4", "depth": 1, "pad_operands": True}),
+        ("boolean", {"depth": 1}),
         ("addition", {"digits": 2, "holdout": "twins"}),
     ],
 )
@@ -219,8 +255,8 @@ def test_options_that_leave_no_expression():
 
 
 def test_inspect_counts_classes_and_what_training_saw(tmp_path):
-    metadata = summarise(build("math", out=tmp_path).path)
-    rows = corpus("math")
+    metadata = summarise(build("math", out=tmp_path, options={"holdout": "original"}).path)
+    rows = corpus("math", holdout="original")
     trained = {row["prompt"] for row in rows if row["split"] == "train"}
     seen = sum(row["prompt"] in trained for row in rows if row["split"] == "validation")
     assert metadata["seen_in_training"] == {"validation": seen / 4000}

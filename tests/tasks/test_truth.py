@@ -103,7 +103,9 @@ def test_neighbours_vote_on_stored_answers(built, tmp_path):
 
 
 def test_train_says_whose_format_the_lines_have(built, tmp_path, caplog):
-    data = built("math", operands="47:48", operators="*", reverse=True, size=100)
+    data = built(
+        "math", operands="47:48", operators="*", reverse=True, size=100, holdout="original"
+    )
     with caplog.at_level(logging.INFO, "stifel_factory"):
         train("gpt", data, tmp_path / "own", settings=ONE_STEP)
     assert "rewrites 47*47=9022 as 47*47=923+881=9022" in caplog.text

@@ -18,6 +18,7 @@ from stifel_factory.shards.folder import DamagedSpecError, Folder
 from stifel_factory.shards.manifest import Entry, Header, Manifest, Spec, ordinal_of, shard_name
 from stifel_factory.shards.signature import SigningKey, signature_fault
 from stifel_factory.shards.store import Sizes
+from stifel_factory.tasks.base.registry import changed_defaults
 
 _ELSEWHERE = "Choose another --out."
 
@@ -126,8 +127,13 @@ def _read_journal(
 
 def _require_same_rows(folder: Folder, existing: Header, asked: Spec) -> None:
     if existing.recipe != asked.recipe:
-        difference = existing.recipe.difference(asked.recipe)
-        raise UsageError(f"{folder} holds another recipe: its {difference}. {_ELSEWHERE}")
+        former = changed_defaults(existing.recipe, asked.recipe)
+        stored = existing.recipe.model_copy(update={"options": existing.recipe.options | former})
+        flags = " ".join(f"--set {name}={value}" for name, value in former.items())
+        way_on = f"To go on with it, add {flags}. Or choose another --out." if flags else _ELSEWHERE
+        raise UsageError(
+            f"{folder} holds another recipe: its {stored.difference(asked.recipe)}. {way_on}"
+        )
     if existing.start != asked.start:
         raise UsageError(
             f"{folder} starts at {shorten(existing.start)}, not {shorten(asked.start)}, "

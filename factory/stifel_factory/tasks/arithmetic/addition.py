@@ -1,7 +1,7 @@
 """Sums of two operands: each pair at most once in a shuffled order, or drawn by length."""
 
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from stifel_factory.core.randomness import permuted_pairs
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.tasks.arithmetic.lengths import ByLength
 from stifel_factory.tasks.base.splits import COLUMNS, SPLITS, Shares
-from stifel_factory.tasks.expressions.generator import MAX_OPERAND_DIGITS
+from stifel_factory.tasks.expressions.generator import MAX_OPERAND_DIGITS, Holdout
 
 _PADDING = ("pad", "pad_operands")
 
@@ -26,7 +26,9 @@ class Addition(ByLength):
     study_size = 1_000_000
     study_shares = (10, 45, 45)
 
-    holdout: Literal["original", "disjoint", "twins"] = "original"
+    splits: Shares | None = None
+    """Percentages of train, validation and test. By default 10,45,45, or 80,10,10 with lengths."""
+    holdout: Holdout = Field("disjoint", validate_default=True)
     """No sum is ever in two splits. With twins, a+b is also in the split of b+a."""
     digits: int = Field(3, ge=1, le=MAX_OPERAND_DIGITS)
     """Operands run from 0 to the largest number with this many digits."""
@@ -86,4 +88,5 @@ class Addition(ByLength):
     @field_validator("holdout")
     @classmethod
     def _always_disjoint(cls, given: str) -> str:
+        """The study's own splits are disjoint, so both names give one recipe."""
         return "original" if given == "disjoint" else given

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -22,6 +23,17 @@ Columns: TypeAlias = pa.Table | Mapping[str, Sequence[Any] | pa.Array]
 
 _CHECK_BATCH_ROWS = 2**14
 _PIECES = 16
+
+
+@dataclass(frozen=True)
+class FormerDefault:
+    """Marks an option whose default has changed: `Annotated[str, FormerDefault("old")] = "new"`.
+
+    A call that leaves the option out gets the new default. A recipe that leaves it out means the
+    former one, so that stored recipes keep their rows and digests.
+    """
+
+    value: object
 
 
 class Generator(Options):
@@ -72,6 +84,16 @@ class Generator(Options):
         return is_own(type(self))
 
     @classmethod
+    def former_defaults(cls) -> dict[str, object]:
+        """Return what a recipe means by leaving out each option whose default has changed."""
+        return {
+            name: mark.value
+            for name, field in cls.model_fields.items()
+            for mark in field.metadata
+            if isinstance(mark, FormerDefault)
+        }
+
+    @classmethod
     def options_at(
         cls, inherited: Mapping[str, object], given: Mapping[str, object], *lengths: int
     ) -> dict[str, object]:
@@ -87,7 +109,8 @@ class Generator(Options):
         for name, length in zip(names, (lengths[0], lengths[-1]), strict=False):
             is_number = cls.model_fields[name].annotation in (int, int | None)
             options[name] = length if is_number else f"{length}:{length + 1}"
-        return {**options, **given}
+        # A suite keeps its rows when a default changes, so that scores stay comparable.
+        return {**cls.former_defaults(), **options, **given}
 
     def length_ranges(self) -> list[RowRange]:
         """The lengths in its rows, by operand, as far as its options say."""
@@ -112,8 +135,11 @@ class Generator(Options):
         )
 
     def stored_options(self) -> dict[str, Any]:
-        """Options that mean the same must come out the same."""
-        return self.model_dump(mode="json", exclude_defaults=True)
+        """Return the recipe's options. Those that mean the same must come out the same."""
+        former = self.former_defaults()
+        options = self.model_dump(mode="json", exclude_defaults=True, exclude=set(former))
+        changed = {name for name, value in former.items() if getattr(self, name) != value}
+        return options | self.model_dump(mode="json", include=changed)
 
     def table(self, rows: RowRange) -> pa.Table:
         """What `rows` returns, held to the shard format."""

@@ -63,13 +63,25 @@ def generator_for(recipe: Recipe) -> Generator:
             f"The generator {recipe.generator} version {recipe.version} is not installed. "
             "Install it, or name its module with --plugin."
         )
-    generator = kind.configure(recipe.options, recipe.seed or 0)
+    generator = kind.configure(kind.former_defaults() | recipe.options, recipe.seed or 0)
     if generator.recipe != recipe:
         raise DataError(
             f"The stored recipe is not one that {recipe.generator} makes: "
             f"{recipe.difference(generator.recipe)}."
         )
     return generator
+
+
+def changed_defaults(stored: Recipe, asked: Recipe) -> dict[str, object]:
+    """Return the options that `stored` has at their former default, and `asked` has not."""
+    kind = _REGISTRY.get((asked.generator, asked.version))
+    if kind is None or stored.generator != asked.generator:
+        return {}
+    return {
+        name: value
+        for name, value in kind.former_defaults().items()
+        if name in asked.options and name not in stored.options
+    }
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from stifel_factory.core.arrays import picked
 from stifel_factory.core.randomness import Rng, random_bits
 from stifel_factory.core.ranges import RowRange
+from stifel_factory.tasks.base.generator import FormerDefault
 from stifel_factory.tasks.base.splits import COLUMNS, SPLITS
 from stifel_factory.tasks.boolean import language as boolean
 from stifel_factory.tasks.expressions.generator import (
@@ -22,11 +23,12 @@ from stifel_factory.tasks.expressions.language import MAX_TOKENS, Expression, No
 
 MAX_CHAIN_DEPTH = 32  # beyond it, many lines have more symbols than the parser reads
 
+_STUDY_DEPTH = 1
 _OPERATORS = (*boolean.LANGUAGE.binary, "NOT")
 
 
 class Boolean(Sampled):
-    """Lines such as (True OR True) XOR False = True: by default 20,000 of 222 expressions."""
+    """Lines such as (True OR True) XOR False = True: by default 20,000, nested up to 2 deep."""
 
     name = "boolean"
     task = "boolean"
@@ -38,8 +40,10 @@ class Boolean(Sampled):
 
     operators: tuple[str, ...] = _OPERATORS
     """Any of AND, OR, XOR, NAND, NOR and NOT, joined by commas."""
-    depth: int = Field(1, ge=0, le=MAX_DEPTH)
-    """The deepest nesting of parentheses. Above 1, lines are trees of depth 1 up to this."""
+    # Depth 1 has only 222 expressions, and a few of them would make up most of a disjoint test.
+    depth: Annotated[int, FormerDefault(_STUDY_DEPTH)] = Field(2, ge=0, le=MAX_DEPTH)
+    """The deepest nesting of parentheses. Above 1, lines are trees of depth 1 up to this.
+    With holdout=original it defaults to 1, the study's 222 expressions."""
     depths: str | None = None
     """In place of depth, one depth or a RANGE of them, up to 32. A line is exactly that deep,
     and its value depends on its innermost operation."""
@@ -136,9 +140,17 @@ class Boolean(Sampled):
     def _format_depths(cls, given: Any) -> str | None:
         return format_levels(given, 0, MAX_CHAIN_DEPTH)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _default_depth(cls, given: dict[str, Any]) -> dict[str, Any]:
+        is_changed = "depth" in cls.former_defaults()  # a subclass may have its own default
+        if is_changed and (given.get("holdout") == "original" or given.get("depths") is not None):
+            return {"depth": _STUDY_DEPTH} | given
+        return given
+
     @model_validator(mode="after")
     def _depth_or_depths(self) -> Self:
-        if self.depths and "depth" in self.model_fields_set:
+        if self.depths and "depth" in self.model_fields_set and self.depth != _STUDY_DEPTH:
             raise ValueError("give depth or depths, not both")
         return self
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from math import gcd
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from stifel_factory.core.arrays import joined, picked, to_numpy
 from stifel_factory.core.errors import UsageError, unknown
 from stifel_factory.core.randomness import Rng, keys, random_bits, remainders
 from stifel_factory.core.ranges import RowRange, parse_number, parse_range
-from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.generator import FormerDefault, Generator
 from stifel_factory.tasks.base.splits import (
     COLUMNS,
     DISJOINT_SHARES,
@@ -39,6 +39,8 @@ MAX_DEPTH = 4
 
 _MAX_DRAWS = 20_000
 
+Holdout = Annotated[Literal["original", "disjoint", "twins"], FormerDefault("original")]
+
 
 class Corpus(Generator):
     study_size: ClassVar[int]
@@ -48,10 +50,11 @@ class Corpus(Generator):
     size: int | None = Field(None, ge=1, exclude=True)
     """The number of rows, where no --range is given. By default the study's."""
     splits: tuple[int, int, int] | None = None
-    """Percentages of train, validation and test, such as 80,10,10. By default the study's."""
-    holdout: Literal["original", "disjoint", "twins"] = "original"
-    """With disjoint, no expression is in two splits, and the splits default to 80,10,10.
-    With twins, a+b is also in the split of b+a."""
+    """Percentages of train, validation and test. By default 80,10,10, or the study's with
+    holdout=original."""
+    holdout: Holdout = "disjoint"
+    """With disjoint, no expression is in two splits. With twins, a+b is also in the split of b+a.
+    With original, the splits overlap as in the study."""
 
     def default_range(self) -> RowRange:
         return RowRange(1, 1 + (self.size or self.study_size))
@@ -207,9 +210,10 @@ class Sampled(Corpus):
                     return expression, self.language.value(expression)
                 except ValueError:  # it divides by zero
                     continue
-        raise UsageError(
-            f"These options leave no expression for the {split} split. Allow more operands."
-        )
+        advice = "Allow more operands"
+        if self.holdout != "original":
+            advice += ", or let the splits overlap with --set holdout=original"
+        raise UsageError(f"These options leave no expression for the {split} split. {advice}.")
 
     def _belongs(self, expression: Expression, split: str) -> bool:
         return self.holdout == "original" or split == self._split_of(self.language, expression)
