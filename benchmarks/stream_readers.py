@@ -15,8 +15,8 @@ from unittest.mock import patch
 
 from stifel_factory import build, open_dataset
 from stifel_factory.streaming import fetching
-from stifel_factory.streaming.counts import RowCounts
-from stifel_factory.streaming.options import Reading
+from stifel_factory.streaming.options import StreamOptions
+from stifel_factory.streaming.selection import Selection
 from stifel_factory.streaming.stream import Stream, Worker
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
@@ -48,8 +48,8 @@ def partitions(scratch):
 def read_an_epoch(dataset, ranks, workers, reader, **arguments):
     """The rows that one loader worker decodes for each that it uses, and its processor time."""
     worker, rank = divmod(reader, ranks)
-    reading = Reading(rank=rank, world_size=ranks, **arguments)
-    stream = Stream(dataset, reading, RowCounts(dataset, None), Worker(worker, workers))
+    options = StreamOptions(rank=rank, world_size=ranks, **arguments)
+    stream = Stream(Selection(dataset, "all"), options, Worker(worker, workers))
     with patch.object(dataset, "shard", wraps=dataset.shard) as shard:
         began = time.process_time()
         used = sum(batch.num_rows for batch in stream)

@@ -240,6 +240,9 @@ class Dataset:
         ordinals = self.sample(self.shard_count if is_import(self.spec.recipe) else 2)
         return next(filter(len, (self.shard(ordinal, split) for ordinal in ordinals)), None)
 
+    def note_read(self, shards: int) -> None:
+        """A resumed job has read the first `shards` before. Only a followed build keeps count."""
+
     def no_rows_in(self, split: str | None) -> UsageError:
         return UsageError(
             f"{self.folder} has no {split} rows. `factory inspect` shows its splits, and "

@@ -3,7 +3,7 @@ import pytest
 from stifel_factory import UsageError, open_dataset
 
 
-@pytest.mark.parametrize("split", [None, "train"])
+@pytest.mark.parametrize("split", ["all", "train"])
 @pytest.mark.parametrize(("batch_size", "ranks"), [(1, 1), (10, 3), (33, 5), (1000, 2)])
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_the_length_is_the_batches_still_to_come(split, batch_size, ranks, shuffle, tiny):
@@ -18,7 +18,7 @@ def test_the_length_is_the_batches_still_to_come(split, batch_size, ranks, shuff
 
 
 def test_an_endless_stream_has_no_length(tiny):
-    stream = tiny(50).batches(epochs=None)
+    stream = tiny(50).batches(epochs=None, split="all")
     assert stream
     with pytest.raises(TypeError, match="never ends"):
         len(stream)
@@ -45,7 +45,7 @@ def test_a_split_is_counted_without_decoding_a_shard(generator, options, built, 
 def test_arithmetic_needs_no_file(built, tmp_path):
     manifest = (built("math", "37:+531", splits="75,15,10") / "manifest.json").read_bytes()
     (tmp_path / "manifest.json").write_bytes(manifest)
-    assert len(open_dataset(tmp_path).batches(100)) == 6
+    assert len(open_dataset(tmp_path).batches(100, split="all")) == 6
     assert (
         len(open_dataset(tmp_path).batches(1, split="test")) == 26 * 2 + 2
     )  # two of every 20 rows
@@ -59,7 +59,7 @@ def test_a_virtual_dataset_is_counted_once(tiny, decoded):
 
 def test_a_length_never_waits_for_a_build(tiny):
     followed = open_dataset(tiny(100).folder.path, follow=True)
-    assert len(followed.batches(30)) == 4
+    assert len(followed.batches(30, split="all")) == 4
     with pytest.raises(TypeError, match="until its build has finished"):
         len(followed.batches(split="test"))
     assert len(list(followed.batches(1000, split="test"))) == 1

@@ -17,38 +17,38 @@ def test_a_pool_past_the_limit_is_refused_before_a_shard_is_decoded(
 ):
     dataset = tiny(200, virtual)
     monkeypatch.setattr(pools, "MAX_HELD_BYTES", 800)
-    with pytest.raises(UsageError, match=r"4 shards .* limit is .* pool_shards=2 .* fewer columns"):
-        next(dataset.batches(shuffle=True))
+    with pytest.raises(UsageError, match=r"4 shards .* limit is .* pool_shards=2.* fewer columns"):
+        next(dataset.batches(shuffle=True, split="all"))
     with pytest.raises(UsageError, match="fewer partitions"):
-        next(dataset.batches(partitions=4))
+        next(dataset.batches(partitions=4, split="all"))
     assert decoded == []
-    for way_round in ({"pool_shards": 2}, {"window": 2}, {"columns": ["n"]}):
-        assert len(next(dataset.batches(shuffle=True, **way_round))) == 200
+    for way_round in ({"pool_shards": 2}, {"columns": ["n"]}):
+        assert len(next(dataset.batches(shuffle=True, split="all", **way_round))) == 200
 
 
 def test_the_limit_counts_only_a_readers_own_rows(tiny, monkeypatch):
     monkeypatch.setattr(pools, "MAX_HELD_BYTES", 800)  # a little over two shards of the ten
-    stream = tiny(200).batches(shuffle=True, partitions=40, world_size=5)
+    stream = tiny(200).batches(shuffle=True, partitions=40, world_size=5, split="all")
     assert len(next(stream)) == 40
 
 
 def test_little_memory_lowers_the_limit(tiny, monkeypatch):
     monkeypatch.setattr(pools, "memory_limit", lambda: 2000)
     with pytest.raises(UsageError, match=r"2 GiB, and .* with the memory here.* pool_shards=2"):
-        next(tiny(200).batches(shuffle=True))
+        next(tiny(200).batches(shuffle=True, split="all"))
 
 
 def test_rows_that_are_longer_than_the_sample_are_refused_too(tiny, monkeypatch):
     monkeypatch.setattr(pools, "MAX_HELD_BYTES", 800)
     monkeypatch.setattr(fetching.Fetcher, "sample", lambda *_: None)
     with pytest.raises(UsageError, match="limit is"):
-        next(tiny(200).batches(shuffle=True))
+        next(tiny(200).batches(shuffle=True, split="all"))
 
 
 @pytest.mark.parametrize("options", [{}, {"partitions": 2, "world_size": 2}])
 def test_large_pools_give_the_same_rows_and_are_held_one_at_a_time(options, tiny, monkeypatch):
     dataset, alive, most = tiny(333), weakref.WeakValueDictionary(), []
-    expected = list(dataset.batches(7, shuffle=True, **options))
+    expected = list(dataset.batches(7, shuffle=True, split="all", **options))
     shard = Dataset.shard
 
     def watched(self, ordinal, split=None):
@@ -60,7 +60,7 @@ def test_large_pools_give_the_same_rows_and_are_held_one_at_a_time(options, tiny
     monkeypatch.setattr(Dataset, "shard", watched)
     for module in (pools, fetching):
         monkeypatch.setattr(module, "AHEAD_BYTES", 1)
-    assert list(dataset.batches(7, shuffle=True, **options)) == expected
+    assert list(dataset.batches(7, shuffle=True, split="all", **options)) == expected
     assert max(most) == 4
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from stifel_factory import DataError, UsageError, open_dataset
 from stifel_factory.streaming import partitioned_order
-from stifel_factory.streaming.counts import RowCounts
 from stifel_factory.streaming.options import StreamOptions
+from stifel_factory.streaming.selection import Selection
 from stifel_factory.streaming.stream import Stream, Worker
 from stifel_factory.tasks.expressions.generator import Corpus
 
@@ -17,12 +17,11 @@ def numbers(batch):
     return [int(n) for n in batch["n"].to_pylist()]
 
 
-def stream(dataset, workers=None, worker=0, **options):
+def stream(dataset, workers=None, worker=0, split="all", **options):
     """As `batches` gives it, or with `workers` as one of a DataLoader's does."""
     if workers is None:
-        return dataset.batches(**options)
-    counts = RowCounts(dataset, options.get("split"))
-    return Stream(dataset, StreamOptions(**options), counts, Worker(worker, workers))
+        return dataset.batches(split=split, **options)
+    return Stream(Selection(dataset, split), StreamOptions(**options), Worker(worker, workers))
 
 
 def steps(dataset, ranks, limit=None, **options):
@@ -73,11 +72,13 @@ def test_a_loader_has_the_same_batches_for_every_world_size_and_workers(tiny):
 @pytest.mark.parametrize("case", range(40))
 def test_every_row_comes_once_however_the_readers_change(case, tiny):
     rng = random.Random(case)
-    dataset, split = tiny(rng.choice([61, 200, 333])), rng.choice([None, "train"])
+    dataset, split = tiny(rng.choice([61, 200, 333])), rng.choice(["all", "train"])
     partitions = rng.choice([1, 4, 6, 12])
     fixed = {"partitions": partitions, "split": split, "shuffle": True, "seed": case}
     fixed["pool_shards"] = rng.choice([1, 2, 4])
-    wanted = [n for table in dataset.tables(split) for n in numbers(table)]
+    wanted = [
+        n for table in dataset.tables(None if split == "all" else split) for n in numbers(table)
+    ]
     seen, position = [], None
     while not position or position["epoch"] == 0:
         ranks = rng.choice([n for n in range(1, 13) if partitions % n == 0])
@@ -123,12 +124,12 @@ def test_a_reader_decodes_little_more_than_its_share(
 
 def test_resuming_skips_the_shards_that_were_read(tiny, decoded):
     options = {"batch_size": 10, "partitions": 2, "world_size": 2}
-    first = tiny(400).batches(**options)
+    first = tiny(400).batches(split="all", **options)
     assert sum(map(len, islice(first, 20))) == 200
-    early = tiny(400).batches(**options)
+    early = tiny(400).batches(split="all", **options)
     position = [early.position for _ in early][15]
     decoded.clear()
-    list(tiny(400).batches(**options, position=position))
+    list(tiny(400).batches(split="all", **options, position=position))
     assert decoded == [16, 18]
 
 
@@ -141,7 +142,7 @@ def test_reading_ahead_shares_no_iterator_between_threads(tiny, monkeypatch):
             yield pool
 
     monkeypatch.setattr(partitioned_order._Deal, "pools", slow)
-    assert sum(map(len, dataset.batches(50, partitions=4))) == 487
+    assert sum(map(len, dataset.batches(50, partitions=4, split="all"))) == 487
 
 
 def test_what_partitions_refuse(tiny):
@@ -151,11 +152,11 @@ def test_what_partitions_refuse(tiny):
         ({"partitions": 0}, "multiple"),
         ({"partitions": 14}, "13 rows cannot fill 14"),
         ({"partitions": 8, "world_size": 2, "batch_size": 3}, "at least 4"),
-        ({"partitions": 2, "position": dataset.batches().position}, "partitions=None"),
-        ({"position": dataset.batches(partitions=2).position}, "partitions=2"),
+        ({"partitions": 2, "position": dataset.batches(split="all").position}, "partitions=None"),
+        ({"position": dataset.batches(partitions=2, split="all").position}, "partitions=2"),
     ]:
         with pytest.raises(UsageError, match=message):
-            dataset.batches(**options)
+            dataset.batches(split="all", **options)
 
 
 def test_a_wrong_count_never_costs_a_row(built, monkeypatch):
@@ -178,5 +179,7 @@ def test_the_partitions_that_a_trainer_is_given(tiny):
     assert virtual.partitions_for(1) is tiny(13).partitions_for(4) is None
     assert virtual.partitions_for(4, "train") is None  # counting would regenerate every shard
     assert open_dataset(stored.folder.path, follow=True).partitions_for(4) is None
-    assert virtual.partitions_for(4, position=virtual.batches().position) is None
-    assert virtual.partitions_for(4, position=virtual.batches(partitions=8).position) == 8
+    assert virtual.partitions_for(4, position=virtual.batches(split="all").position) is None
+    assert (
+        virtual.partitions_for(4, position=virtual.batches(partitions=8, split="all").position) == 8
+    )

@@ -5,9 +5,8 @@ from itertools import islice
 import pyarrow as pa
 import pytest
 
-import faulty_generators  # noqa: F401
-from stifel_factory import DataError, UsageError, build, open_dataset
-from support import WITH_TEST_PLUGINS, flip_bit, forge, shard, start_factory
+from stifel_factory import DataError, UsageError, build, keygen, open_dataset
+from support import flip_bit, forge, shard
 
 EVERY_A = sorted(str(2 * n + 1) for n in range(1, 250_001))
 
@@ -59,7 +58,7 @@ def test_ranks_share_every_row_once_in_equal_steps(ranks, batch_size, pool, pris
 
 def test_a_position_resumes_again_and_again_across_epochs(pristine):
     dataset = open_dataset(pristine.path)
-    options = {"batch_size": 33_333, "shuffle": True, "window": 2, "epochs": 2, "seed": 5}
+    options = {"batch_size": 33_333, "shuffle": True, "pool_shards": 2, "epochs": 2, "seed": 5}
     unbroken, pieces, position = list(dataset.batches(**options)), [], None
     for steps in (0, 3, 5, 1, 7, 1):  # the third stop is at the very end of an epoch
         stream = dataset.batches(**options, position=position)
@@ -77,10 +76,10 @@ def test_a_position_resumes_again_and_again_across_epochs(pristine):
 
 
 @pytest.mark.parametrize(
-    ("reading", "digest", "third_position"),
+    ("options", "digest", "third_position"),
     [
         (
-            {"batch_size": 40_000, "shuffle": True, "seed": 5, "window": 2, "epochs": 2},
+            {"batch_size": 40_000, "shuffle": True, "seed": 5, "pool_shards": 2, "epochs": 2},
             "f9d8d5b2db18a7ba",
             {"stream": "859cdc7339cc54aef9ea132531a57aed", "epoch": 0, "window": 0, "row": 120_000},
         ),
@@ -105,11 +104,36 @@ def test_the_order_and_positions_are_those_of_the_first_release(
     assert positions[2] == third_position
 
 
-def test_following_checks_the_signature(dataset, keys):
+def test_a_reader_may_demand_a_key(dataset, keys, tmp_path):
+    with pytest.raises(DataError, match="cannot be trusted"):
+        open_dataset(dataset, pubkey=keys[1])
     build("stifel", "1:+250k", dataset, key=keys[0])
+    assert len(next(open_dataset(dataset, pubkey=keys[1]).batches(5))) == 5
+    with pytest.raises(DataError, match="cannot be trusted"):
+        open_dataset(dataset, pubkey=keygen(tmp_path / "other")[1])
+    with pytest.raises(UsageError, match="leave follow out"):
+        open_dataset(dataset, pubkey=keys[1], follow=True)
     forge(dataset, 1, c="5")
     with pytest.raises(DataError, match="cannot be trusted"):
         open_dataset(dataset, follow=True)
+
+
+@pytest.mark.parametrize("virtual", [False, True])
+@pytest.mark.parametrize("reader", ["batches", "torch"])
+def test_several_splits_are_never_mixed_unasked(reader, virtual, tiny):
+    read = getattr(tiny(60, virtual), reader)  # its first shard has only test rows
+    with pytest.raises(UsageError, match=r'several splits \(test, train\).*split="all"'):
+        read(10)
+    assert sum(len(batch["n"]) for batch in read(10, split="all")) == 60
+    assert len(list(getattr(tiny(20, virtual), reader)(10))) == 2
+
+
+def test_a_second_split_in_a_middle_shard_is_found_before_its_rows_are_handed_on(tiny):
+    stream, splits = tiny(120).batches(5, columns=["split"]), set()
+    with pytest.raises(UsageError, match="several splits"):
+        for batch in stream:
+            splits.update(batch["split"].to_pylist())
+    assert splits == {"test"}
 
 
 def test_a_split(built):
@@ -117,23 +141,3 @@ def test_a_split(built):
     assert column(dataset.batches(split="validation"), "split") == ["validation"] * 4000
     with pytest.raises(UsageError, match="no test rows"):
         next(dataset.batches(split="test", epochs=None))
-
-
-def test_following_a_build_that_stalls_and_then_goes_on(tmp_path):
-    switch, out = tmp_path / "switch", tmp_path / "out"
-    switch.write_text("wait")
-    command = ["build", "flaky", "--plugin", "faulty_generators", "--range", "1:+250k"]
-    job = start_factory(*command, "--set", f"switch={switch}", "--out", out, env=WITH_TEST_PLUGINS)
-    try:
-        followed = open_dataset(out, follow=True)
-        stream = followed.batches(50_000)
-        rows = column([next(stream)], "n")
-        with pytest.raises(DataError, match="incomplete"):
-            open_dataset(out)
-        with pytest.raises(DataError, match=r"Timed out after 0\.3 s waiting for shard 1"):
-            list(open_dataset(out, follow=True, timeout=0.3).batches())
-    finally:
-        switch.unlink()
-    assert rows + column(stream, "n") == [str(n) for n in range(1, 250_001)]
-    job.communicate()
-    assert followed.digest == open_dataset(out).digest

@@ -136,7 +136,8 @@ def _finish(training: Training, trained: Trained) -> ModelRecord:
     if "source_sha256" in training.inputs:
         results["source_sha256"] = training.inputs["source_sha256"]
     record = ModelRecord(
-        job=training.job,
+        # A followed build may have finished at an earlier stop than it had announced.
+        job=training.job.model_copy(update={"range": str(training.dataset.spec.range)}),
         data_range=str(rows),
         data_digest=digest,
         weights=trained.weights_name,

@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from stifel_factory.dataset import Dataset
-from stifel_factory.streaming.counts import RowCounts
 from stifel_factory.streaming.options import StreamOptions
 from stifel_factory.streaming.order import GlobalBatch, Place, too_few_rows
 from stifel_factory.streaming.pools import Part, Pool, PoolReader, Rows, joined
+from stifel_factory.streaming.selection import Selection
 
 
 class _Piece(NamedTuple):
@@ -30,10 +29,8 @@ class _Piece(NamedTuple):
 class DefaultOrder:
     place_keys: tuple[str, ...] = ("window", "row")  # saved positions call the pool "window"
 
-    def __init__(
-        self, dataset: Dataset, options: StreamOptions, reader: PoolReader, counts: RowCounts
-    ) -> None:
-        self._dataset, self._options, self._reader, self._counts = dataset, options, reader, counts
+    def __init__(self, selection: Selection, options: StreamOptions, reader: PoolReader) -> None:
+        self._selection, self._options, self._reader = selection, options, reader
         self._ranks = options.world_size
         self._step_rows = options.batch_size * options.world_size
 
@@ -63,18 +60,20 @@ class DefaultOrder:
 
     def step_count(self, epoch: int, start: Place) -> int:
         pool, row = start
-        rows = self._counts.total - row
+        rows = self._selection.rows - row
         if pool:
             read = self._reader.shard_order(epoch)[: pool * self._reader.pool_shards]
-            rows -= int(self._counts.by_shard[read].sum())
+            rows -= int(self._selection.rows_by_shard[read].sum())
         self._require_a_row_a_rank(rows)
         return (rows - self._ranks) // self._step_rows + 1
 
     def _pools(self, epoch: int, first: int) -> Iterator[Pool]:
         shards, size = self._reader.shard_order(epoch), self._reader.pool_shards
-        for pool in range(first, -(-len(shards) // size)):
+        pool = first
+        while pool * size < self._selection.dataset.shard_count:  # a followed build may end early
             ordinals = sorted(shards[pool * size : (pool + 1) * size].tolist())
             yield Pool([Part(ordinal) for ordinal in ordinals], (epoch, pool))
+            pool += 1
 
     def _take(self, pending: deque[_Piece], step_rows: int, wanted: bool) -> pa.Table | None:
         """Remove a step's rows from `pending`, and copy this rank's if they are wanted."""
@@ -91,6 +90,6 @@ class DefaultOrder:
 
     def _require_a_row_a_rank(self, rows: int) -> None:
         if rows <= 0:
-            raise self._dataset.no_rows_in(self._options.split)
+            raise self._selection.dataset.no_rows_in(self._selection.split)
         if rows < self._ranks:
             raise too_few_rows(rows, self._ranks)

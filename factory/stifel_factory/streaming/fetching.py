@@ -49,13 +49,16 @@ class Fetcher:
             self._note_size(table)
         return table
 
+    def split_column(self, ordinal: int) -> pa.Table | None:
+        """Only that column of a stored shard, or no column if the dataset has no splits."""
+        if self._dataset.spec.storage == "virtual":
+            return None
+        return self._peek(ordinal, SHARD_ROWS, ["split"])
+
     def _count(self, ordinal: int) -> int:
-        spec = self._dataset.spec
-        if spec.storage == "stored" and self._split:
-            rows = spec.range.shard(ordinal).rows
-            column = self._peek(ordinal, rows, ["split"])
-            if column and column.shape == (rows, 1):
-                return len(in_split(column, self._split))
+        column, rows = self.split_column(ordinal), self._dataset.spec.range.shard(ordinal).rows
+        if self._split and column and column.shape == (rows, 1):
+            return len(in_split(column, self._split))
         return len(self._fetch(ordinal))
 
     def _peek(self, ordinal: int, rows: int, columns: list[str] | None = None) -> pa.Table | None:

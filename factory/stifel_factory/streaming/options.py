@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from stifel_factory.core.errors import UsageError
 
@@ -14,20 +14,12 @@ class StreamOptions:
     seed: int = 0
     epoch: int = 0
     epochs: int | None = 1
-    split: str | None = None
     columns: Sequence[str] | None = None
     pool_shards: int = 4
     partitions: int | None = None
     rank: int = 0
     world_size: int = 1
     position: Mapping[str, Any] | None = None
-
-    @classmethod
-    def of(cls, window: int | None = None, **arguments: Any) -> Self:
-        """`window` is an older name of `pool_shards`."""
-        if window is not None and arguments.setdefault("pool_shards", window) != window:
-            raise UsageError("window is another name for pool_shards; give only one of them.")
-        return cls(**arguments)
 
     def __post_init__(self) -> None:
         if min(self.batch_size, self.pool_shards) < 1 or min(self.epoch, self.epochs or 0) < 0:

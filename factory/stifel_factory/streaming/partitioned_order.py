@@ -14,11 +14,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.streaming.counts import RowCounts
 from stifel_factory.streaming.options import StreamOptions
 from stifel_factory.streaming.order import GlobalBatch, Place
 from stifel_factory.streaming.pools import Part, Pool, PoolReader, Rows, joined
 from stifel_factory.streaming.rounds import Rounds, Span, share
+from stifel_factory.streaming.selection import Selection
 
 
 class PartitionedOrder:
@@ -29,10 +29,10 @@ class PartitionedOrder:
         partitions: int,
         options: StreamOptions,
         reader: PoolReader,
-        counts: RowCounts,
+        selection: Selection,
         for_workers: bool,
     ) -> None:
-        self._rank, self._reader, self._counts = options.rank, reader, counts
+        self._rank, self._reader, self._selection = options.rank, reader, selection
         ranks, batch_size = options.world_size, options.batch_size
         # A worker can do without the others' shards only if each batch is from one partition.
         steps_a_round = partitions // ranks if for_workers else 1
@@ -41,18 +41,18 @@ class PartitionedOrder:
                 f"A step takes rows from all {partitions} partitions, "
                 f"so batch_size must be at least {partitions // ranks}."
             )
-        if counts.await_the_build:
+        if selection.awaits_the_build:
             raise UsageError(
-                f"Partitions need the number of {options.split} rows in each shard, which is not "
+                f"Partitions need the number of {selection.split} rows in each shard, which is not "
                 "known until the build has finished. Follow it without partitions."
             )
-        if counts.total < partitions:
-            raise UsageError(f"{counts.total} rows cannot fill {partitions} partitions.")
-        self._rounds = Rounds(counts.total, partitions, batch_size, ranks, steps_a_round)
+        if selection.rows < partitions:
+            raise UsageError(f"{selection.rows} rows cannot fill {partitions} partitions.")
+        self._rounds = Rounds(selection.rows, partitions, batch_size, ranks, steps_a_round)
 
     def steps(self, epoch: int, start: Place, turns: range) -> Iterator[GlobalBatch]:
         rounds, reader = self._rounds, self._reader
-        deal = _Deal(epoch, reader, self._counts.by_shard, rounds.partitions)
+        deal = _Deal(epoch, reader, self._selection.rows_by_shard, rounds.partitions)
         own = rounds.partitions_of(self._rank, start, turns)
         held = _HeldPools(deal, reader, {p: rounds.rows_read(p, start) for p in own})
         for number, cut in enumerate(rounds.cuts(start, self._rank)):

@@ -14,14 +14,14 @@ from stifel_factory.core.errors import DataError, UsageError, unknown
 from stifel_factory.core.memory import memory_limit
 from stifel_factory.core.randomness import shuffled
 from stifel_factory.core.ranges import SHARD_ROWS
-from stifel_factory.dataset import Dataset
 from stifel_factory.streaming.fetching import AHEAD_BYTES, Fetcher, in_split
 from stifel_factory.streaming.options import StreamOptions
+from stifel_factory.streaming.selection import Selection
 
 MAX_HELD_BYTES = 2**31
 """The most text in the pools that one reader takes rows from at the same time."""
 
-_SHARE_OF_MEMORY = 0.4  # the rest is for decoding, and for the libraries' own room
+_SHARE_OF_MEMORY = 0.4  # the rest is for decoding, and for the libraries themselves
 
 
 class Part(NamedTuple):
@@ -75,11 +75,12 @@ class Rows:
 
 
 class PoolReader:
-    def __init__(self, dataset: Dataset, options: StreamOptions, only_reader: bool) -> None:
-        self._dataset, self._options, self._only_reader = dataset, options, only_reader
+    def __init__(self, selection: Selection, options: StreamOptions, only_reader: bool) -> None:
+        self._selection, self._options, self._only_reader = selection, options, only_reader
+        self._dataset = dataset = selection.dataset
         self.mixes_shards = options.shuffle and not dataset.is_followed
         self.pool_shards = options.pool_shards if self.mixes_shards else 1
-        self._fetcher = Fetcher(dataset, options.split, 2 if self.pool_shards > 1 else 0)
+        self._fetcher = Fetcher(dataset, selection.split, 2 if self.pool_shards > 1 else 0)
         self._is_one_pool = dataset.shard_count <= self.pool_shards
         self._for_all_epochs: dict[int, pa.Table] = {}
         self._sampled_row_bytes: float | None = None
@@ -124,7 +125,7 @@ class PoolReader:
             if part.expected_rows not in (None, len(table)):
                 raise DataError(
                     f"Shard {part.ordinal} of {self._dataset.folder} has {len(table):,} "
-                    f"{self._options.split} rows, where {part.expected_rows:,} were counted. "
+                    f"rows to read, where {part.expected_rows:,} were counted. "
                     "Read it without partitions."
                 )
             if self._is_one_pool:
@@ -155,6 +156,7 @@ class PoolReader:
         return rows.copied() if gather_in_background else rows
 
     def _select(self, table: pa.Table) -> pa.Table:
+        self._selection.refuse_mixed_splits(table)
         for name in self._options.columns or ():
             if name not in table.column_names:
                 raise unknown("column", name, table.column_names)
@@ -163,7 +165,7 @@ class PoolReader:
     def _row_bytes(self, ordinal: int) -> float:
         """About what the stream keeps for each row of the dataset. Zero if that is not known."""
         if self._sampled_row_bytes is None:
-            self._sampled_row_bytes, split = 0, self._options.split
+            self._sampled_row_bytes, split = 0, self._selection.split
             worth_a_look = self._dataset.shard_count > 1 and not self._dataset.is_followed
             if worth_a_look and (sample := self._fetcher.sample(ordinal)):
                 wanted = sample
@@ -181,7 +183,7 @@ class PoolReader:
             ways.insert(0, "give each reader fewer partitions")
         if pool_shards > 1:
             fitting = max(1, pool_shards * self._limit // size)
-            ways.insert(0, f"give pool_shards={fitting} (also spelled window={fitting})")
+            ways.insert(0, f"give pool_shards={fitting}")
         limit = "2 GiB"
         if self._limit < MAX_HELD_BYTES:
             limit += f", and {self._limit / 2**30:.1f} GiB with the memory here"

@@ -1,19 +1,22 @@
 """`open_dataset`, for a finished dataset or for one that a build is still writing."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from stifel_factory.core.errors import DataError
+import pyarrow as pa
+
+from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.extras import require_torch
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.dataset import Dataset, ShardReader, finished_manifest, trusted_manifest
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Entry, Spec, dataset_digest
-from stifel_factory.streaming.counts import RowCounts
 from stifel_factory.streaming.options import StreamOptions
+from stifel_factory.streaming.selection import Selection
 from stifel_factory.streaming.stream import Stream
 
 if TYPE_CHECKING:
@@ -27,17 +30,18 @@ T = TypeVar("T")
 
 
 class StreamingDataset(Dataset):
-    def batches(self, batch_size: int = 1024, **options: Any) -> Stream:
-        """Arrow tables. For the other arguments, see `Reading`."""
-        arguments = StreamOptions.of(batch_size=batch_size, **options)
-        return Stream(self, arguments, self._row_counts(arguments.split))
+    def batches(self, batch_size: int = 1024, split: str | None = None, **options: Any) -> Stream:
+        """An iterator of Arrow tables. The other arguments are the fields of `StreamOptions`."""
+        return Stream(self._select(split), StreamOptions(batch_size=batch_size, **options))
 
-    def torch(self, batch_size: int | None = None, **options: Any) -> "TorchDataset":
+    def torch(
+        self, batch_size: int | None = None, split: str | None = None, **options: Any
+    ) -> "TorchDataset":
         """An IterableDataset of dicts: batches, or single rows if there is no `batch_size`."""
         require_torch()
         from stifel_factory.streaming.torch_dataset import TorchDataset
 
-        return TorchDataset(self, self._row_counts(options.get("split")), batch_size, options)
+        return TorchDataset(self._select(split), batch_size, options)
 
     def partitions_for(
         self, world_size: int, split: str | None = None, position: Mapping[str, Any] | None = None
@@ -51,15 +55,17 @@ class StreamingDataset(Dataset):
         # While a build runs, only ranks that read the same shards agree on the digest so far.
         if world_size == 1 or self.shard_count == 1 or self.is_followed:
             return None
-        counts = self._row_counts(split)
-        return world_size if counts.are_cheap and counts.total >= world_size else None
+        selection = self._select(split or "all")
+        return world_size if selection.is_cheap_to_count and selection.rows >= world_size else None
 
-    def _row_counts(self, split: str | None) -> RowCounts:
-        return self._counts.setdefault(split, RowCounts(self, split))
+    def _select(self, split: str | None) -> Selection:
+        if split not in self._selections:
+            self._selections[split] = Selection(self, split)
+        return self._selections[split]
 
     @cached_property
-    def _counts(self) -> dict[str | None, RowCounts]:
-        """Kept, because counting may mean reading every shard."""
+    def _selections(self) -> dict[str | None, Selection]:
+        """They are kept, because counting their rows may mean reading every shard."""
         return {}
 
 
@@ -75,23 +81,52 @@ class FollowedDataset(StreamingDataset):
         self._shards_read = 0
         spec = self._wait("a build", lambda: self.folder.spec() or self.folder.manifest())
         self._reader = ShardReader(self.folder, spec)
+        self._shards_announced = self.shard_count
         if previous := trusted_manifest(self.folder):
             self._learn(dict(enumerate(previous.shards)))
 
     @property
     def identity(self) -> tuple[RowRange, str]:
         """Of the rows read so far: the digest that a build of just those would have."""
-        entries = [self._entry(ordinal) for ordinal in range(max(1, self._shards_read))]
+        read = takewhile(self._is_built, range(max(1, self._shards_read)))
+        entries = [self._entries[ordinal] for ordinal in read]
         rows = RowRange(self.spec.range.start, self.spec.range.shard(len(entries) - 1).stop)
         return rows, dataset_digest(Spec.of(self.spec.recipe, rows, "virtual"), entries)
 
-    def _entry(self, ordinal: int) -> Entry:
-        self._shards_read = max(self._shards_read, ordinal + 1)
-        return self._wait(
-            f"shard {ordinal}", lambda: self._entries.get(ordinal) or self._look(ordinal)
-        )
+    def note_read(self, shards: int) -> None:
+        self._shards_read = max(self._shards_read, shards)
 
-    def _look(self, ordinal: int) -> Entry | None:
+    def shard(self, ordinal: int, split: str | None = None) -> pa.Table:
+        """A shard that was announced, and that the finished build left out, has no rows."""
+        if 0 <= ordinal < self._shards_announced and not self._is_built(ordinal):
+            return super().shard(0, split).slice(0, 0)
+        return super().shard(ordinal, split)
+
+    def for_workers(
+        self, ordinals: Iterable[int]
+    ) -> tuple[ShardReader, Iterator[tuple[int, Entry]]]:
+        return super().for_workers(takewhile(self._is_built, ordinals))
+
+    def _entry(self, ordinal: int) -> Entry:
+        self._is_built(ordinal)
+        self.note_read(ordinal + 1)
+        return self._entries[ordinal]
+
+    def _is_built(self, ordinal: int) -> bool:
+        """Wait until the shard is recorded, or the build has finished without it."""
+
+        def settled() -> bool:
+            return ordinal in self._entries or ordinal >= self.shard_count
+
+        def look() -> bool | None:
+            if not settled():
+                self._look()
+            return settled() or None
+
+        self._wait(f"shard {ordinal}", look)
+        return ordinal < self.shard_count
+
+    def _look(self) -> None:
         if building := self.folder.spec():
             self._learn(self.folder.recorded(self._records_read))
             # If a wider build has begun, the one that we follow has left its shards in a manifest.
@@ -101,8 +136,10 @@ class FollowedDataset(StreamingDataset):
         if manifest:
             if (manifest.recipe, manifest.start) != (self.spec.recipe, self.spec.start):
                 raise DataError(f"{self.folder} has been replaced by another dataset.")
+            if not building and manifest.range.stop < self.spec.range.stop:
+                # In place, because `for_workers` may have handed the reader out.
+                self._reader.spec = Spec.of(self.spec.recipe, manifest.range, self.spec.storage)
             self._learn(dict(enumerate(manifest.shards)))
-        return self._entries.get(ordinal)
 
     def _learn(self, entries: dict[int, Entry]) -> None:
         stored = self.spec.storage == "stored"
@@ -129,7 +166,20 @@ class FollowedDataset(StreamingDataset):
 
 
 def open_dataset(
-    path: PathLike, *, follow: bool = False, timeout: float = FOLLOW_TIMEOUT
+    path: PathLike,
+    *,
+    pubkey: PathLike | None = None,
+    follow: bool = False,
+    timeout: float = FOLLOW_TIMEOUT,
 ) -> StreamingDataset:
-    """Open a stored or virtual dataset. With `follow`, read shards as a running build adds them."""
-    return FollowedDataset(path, timeout) if follow else StreamingDataset(path)
+    """Open a stored or virtual dataset.
+
+    With `pubkey`, it must be signed with that key. With `follow`, its shards are read as a running
+    build adds them.
+    """
+    if follow and pubkey is not None:
+        raise UsageError(
+            "A dataset is signed only when its build has finished, so the shards of a followed "
+            "build cannot be checked against a pubkey. Wait for the build, and leave follow out."
+        )
+    return FollowedDataset(path, timeout) if follow else StreamingDataset(path, pubkey)

@@ -9,13 +9,12 @@ import pyarrow as pa
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.randomness import key
 from stifel_factory.core.recipe import canonical_json
-from stifel_factory.dataset import Dataset
-from stifel_factory.streaming.counts import RowCounts
 from stifel_factory.streaming.default_order import DefaultOrder
 from stifel_factory.streaming.options import StreamOptions
 from stifel_factory.streaming.order import Place, RowOrder
 from stifel_factory.streaming.partitioned_order import PartitionedOrder
 from stifel_factory.streaming.pools import PoolReader
+from stifel_factory.streaming.selection import Selection
 
 Position = dict[str, int | str]
 
@@ -31,30 +30,30 @@ class Stream:
     """An iterator of Arrow tables. `position` is where the next one begins."""
 
     def __init__(
-        self,
-        dataset: Dataset,
-        options: StreamOptions,
-        counts: RowCounts,
-        worker: Worker | None = None,
+        self, selection: Selection, options: StreamOptions, worker: Worker | None = None
     ) -> None:
-        self._options, self._counts = options, counts
+        self._options, self._selection, dataset = options, selection, selection.dataset
         in_loader, worker = worker is not None, worker or Worker()
-        reader = PoolReader(dataset, options, only_reader=worker.of * options.world_size == 1)
+        reader = PoolReader(selection, options, only_reader=worker.of * options.world_size == 1)
         self._order: RowOrder = (
-            PartitionedOrder(options.partitions, options, reader, counts, in_loader)
+            PartitionedOrder(options.partitions, options, reader, selection, in_loader)
             if options.partitions
-            else DefaultOrder(dataset, options, reader, counts)
+            else DefaultOrder(selection, options, reader)
         )
         mixing = (
             (options.seed, reader.pool_shards, reader.mixes_shards) if options.shuffle else None
         )
         rows = key(canonical_json(dataset.spec.recipe.as_json()), dataset.spec.range)
-        self._identity: Position = {"stream": f"{key(rows, options.split, mixing):032x}"}
+        self._identity: Position = {"stream": f"{key(rows, selection.split, mixing):032x}"}
         if options.partitions:
             self._identity["partitions"] = options.partitions
         self._start: Place = (0,) * len(self._order.place_keys)
         self._stop_epoch = None if options.epochs is None else options.epoch + options.epochs
         self._epoch, self._place = self._read_position(options.position)
+        if self._epoch > options.epoch:
+            dataset.note_read(dataset.shard_count)
+        elif any(self._place) and not options.partitions:
+            dataset.note_read(self._place[0] + 1)  # a follower's pool is one shard
         self.step_rows = 0
         """The rows of the last step, over all ranks."""
         self._batches = self._iterate(worker)
@@ -85,7 +84,7 @@ class Stream:
         """The current one included. No length is a TypeError, which `list` expects."""
         if self._stop_epoch is None:
             raise TypeError("A stream with epochs=None never ends, so it has no len().")
-        if self._counts.await_the_build:
+        if self._selection.awaits_the_build:
             raise TypeError("This split has no len() until its build has finished.")
         return self._stop_epoch - self._epoch
 

@@ -9,9 +9,8 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.randomness import key
-from stifel_factory.dataset import Dataset
-from stifel_factory.streaming.counts import RowCounts
 from stifel_factory.streaming.options import StreamOptions
+from stifel_factory.streaming.selection import Selection
 from stifel_factory.streaming.stream import Stream, Worker
 
 _ROWS_A_TURN = 256
@@ -21,16 +20,15 @@ _MOST_WORKERS = 4096
 class TorchDataset(IterableDataset[dict[str, Any]]):
     def __init__(
         self,
-        dataset: Dataset,
-        counts: RowCounts,
+        selection: Selection,
         batch_size: int | None,
         options: dict[str, Any],
     ) -> None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
             options = {"rank": ranks[0], "world_size": ranks[1], **options}
-        self._dataset, self._counts, self._batched = dataset, counts, batch_size is not None
-        self._options = StreamOptions.of(
+        self._selection, self._batched = selection, batch_size is not None
+        self._options = StreamOptions(
             batch_size=_ROWS_A_TURN if batch_size is None else batch_size, **options
         )
         if not self._batched and (self._options.world_size > 1 or self._options.position):
@@ -59,7 +57,7 @@ class TorchDataset(IterableDataset[dict[str, Any]]):
     def __len__(self) -> int:
         """What the next pass yields, over all of the loader's workers."""
         stream = self._stream(self._pass(resumes=not self._passes.any_begun))
-        return len(stream) if self._batched else stream.epochs_left() * self._counts.total
+        return len(stream) if self._batched else stream.epochs_left() * self._selection.rows
 
     def __bool__(self) -> bool:
         """Python would otherwise ask for the length."""
@@ -78,7 +76,7 @@ class TorchDataset(IterableDataset[dict[str, Any]]):
         return options
 
     def _stream(self, options: StreamOptions, worker: Worker | None = None) -> Stream:
-        return Stream(self._dataset, options, self._counts, worker or Worker())
+        return Stream(self._selection, options, worker or Worker())
 
     def _items(self, options: StreamOptions, worker: Worker) -> Iterator[dict[str, Any]]:
         stream = self._stream(options, worker)

@@ -101,6 +101,7 @@ class _Grower:
         dataset, settings = self.training.dataset, self.settings
         shards = min(dataset.shard_count, settings.max_shards or dataset.shard_count)
         ordinals = range(self._shards_read, shards)
+        dataset.note_read(self._shards_read)
         reader, entries = dataset.for_workers(ordinals)
         read = ExampleReader(reader, self.training.split, settings.features, settings.label)
         with (
@@ -109,7 +110,7 @@ class _Grower:
         ):
             threads = 0 if dataset.is_followed else _READERS
             examples = workers.map(read, entries) if workers else ahead(read, entries, threads)
-            for ordinal, example in zip(ordinals, examples, strict=True):
+            for ordinal, example in enumerate(examples, self._shards_read):
                 if example:
                     self.add(*example)
                     self.rows_seen += len(example[1])
