@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from stifel_factory.tasks.base.generator import Generator
     from stifel_factory.tasks.base.predictor import Unscorable
     from stifel_factory.tasks.base.registry import register
-    from stifel_factory.tasks.text.generator import TextGenerator
+    from stifel_factory.tasks.text.generator import Example, TextGenerator
     from stifel_factory.tasks.triples.attacks.catalogue import attack
     from stifel_factory.tasks.triples.stifel import triples
 
@@ -36,6 +36,7 @@ record_sources()
 
 __all__ = [
     "DataError",
+    "Example",
     "FactoryError",
     "Generator",
     "TextGenerator",
@@ -81,6 +82,7 @@ _HOMES = {
     "attack": "tasks.triples.attacks.catalogue",
     "collate": "models.text.collate",
     "Tokenizer": "models.text.tokenizer",
+    "Example": "tasks.text.generator",
     "TextGenerator": "tasks.text.generator",
 }
 

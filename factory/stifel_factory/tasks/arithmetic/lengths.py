@@ -18,7 +18,7 @@ from stifel_factory.tasks.arithmetic.language import LANGUAGE
 from stifel_factory.tasks.arithmetic.operands import Draws, hard_pairs, ordinary_pairs
 from stifel_factory.tasks.arithmetic.pairs import Pairs
 from stifel_factory.tasks.base.splits import COLUMNS, DISJOINT_SHARES, SPLITS, Shares
-from stifel_factory.tasks.base.task import Row
+from stifel_factory.tasks.base.task import Row, RowFault
 from stifel_factory.tasks.expressions.generator import format_levels
 from stifel_factory.tasks.expressions.language import Node
 
@@ -44,7 +44,7 @@ class ByLength(Pairs):
             return RowRange(1, 1 + _DEFAULT_SIZE)
         return super().default_range()
 
-    def check(self, index: int, row: Row) -> bool:
+    def check(self, index: int, row: Row) -> bool | RowFault:
         if not self.lengths:
             return super().check(index, row)
         match LANGUAGE.parse(row["prompt"]):

@@ -17,9 +17,12 @@ from stifel_factory.core.plugins import is_own
 from stifel_factory.core.randomness import require_seed
 from stifel_factory.core.ranges import RowRange, parse_range
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.tasks.base.task import Row, find_task
+from stifel_factory.tasks.base.task import Row, RowFault, find_task
 
 Columns: TypeAlias = pa.Table | Mapping[str, Sequence[Any] | pa.Array]
+
+GRADED_BY = "graded_by"
+"""The key in a recipe's options which says that its rows need their generator's `score`."""
 
 _CHECK_BATCH_ROWS = 2**14
 _PIECES = 16
@@ -54,14 +57,24 @@ class Generator(Options):
     """Options that a suite by length does not inherit from a model's training."""
 
     _seed: int = PrivateAttr(0)
+    _recipe_names_score: bool = PrivateAttr(False)
 
     def rows(self, start: int, stop: int) -> Columns:
         """The rows start .. stop - 1, by column. A column holds strings or booleans."""
         raise NotImplementedError(f"{type(self).__name__} must define rows(start, stop)")
 
-    def check(self, index: int, row: Row) -> bool:
+    def check(self, index: int, row: Row) -> bool | RowFault:
         """Whether `row` is right at `index`. Keep it plain, and independent of `rows`."""
         return find_task(self.task).check(row)
+
+    def score(self, row: Row, answer: str) -> float:
+        """Optional, for a corpus: grade a model's answer from 0 to 1. Only 1 is right."""
+        raise NotImplementedError
+
+    @classmethod
+    def defines(cls, method: str) -> bool:
+        """Whether a subclass has written this optional method, which a base class only declares."""
+        return sum(method in vars(kind) for kind in cls.mro()) > 1
 
     def default_range(self) -> RowRange | None:
         """The whole of a finite corpus."""
@@ -120,7 +133,9 @@ class Generator(Options):
     @classmethod
     def configure(cls, options: Mapping[str, object], seed: int = 0) -> Self:
         require_seed(seed)
+        options = {name: value for name, value in options.items() if name != GRADED_BY}
         generator = parse_options(cls, options, cls.name)
+        generator._recipe_names_score = cls.defines("score")
         generator._seed = seed if cls.seeded else 0
         return generator
 
@@ -130,7 +145,8 @@ class Generator(Options):
             generator=self.name,
             version=self.version,
             task=self.task,
-            options=self.stored_options(),
+            options=self.stored_options()
+            | ({GRADED_BY: "score"} if self._recipe_names_score else {}),
             seed=self.seed if self.seeded else None,
         )
 
@@ -168,12 +184,13 @@ class Generator(Options):
             rows = batch.take(from_numpy(places)).to_pylist()
             for place, row in zip(places.tolist(), rows, strict=True):
                 try:
-                    if self.check(first + place, row):
+                    if verdict := self.check(first + place, row):
                         continue
-                    cause = ""
+                    refusal = f"the check of {self.name} refuses it"
+                    cause = verdict.cause if isinstance(verdict, RowFault) else refusal
                 except Exception as error:  # a forged row, or a mistake in a plugin's check
-                    cause = f" (its check raised {type(error).__name__}: {shorten(error, 200)})"
-                return f"row {shorten(first + place)} is wrong{cause}: {shorten(row, 200)}"
+                    cause = f"its check raised {type(error).__name__}: {shorten(error, 200)}"
+                return f"row {shorten(first + place)} is wrong ({cause}): {shorten(row, 200)}"
         return None
 
     def _needs_no_check(self, start: int, batch: pa.Table) -> NDArray[np.bool_]:

@@ -1,6 +1,7 @@
 """A task owns all that is particular to its rows. Code above `tasks/` only asks it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -18,6 +19,16 @@ from stifel_factory.tasks.base.scores import Json, Metric, Scorer
 from stifel_factory.tasks.base.suites import Suite, SuiteRequest
 
 Row = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class RowFault:
+    """What a row check returns in place of False, to say what is wrong. It counts as false."""
+
+    cause: str
+
+    def __bool__(self) -> bool:
+        return False
 
 
 class ScoringContext(NamedTuple):
@@ -67,7 +78,7 @@ class Task:
 
     # Rows
 
-    def check(self, row: Row) -> bool:
+    def check(self, row: Row) -> bool | RowFault:
         """Whether a row's mathematics and labels are right, by plain Python integers."""
         return True
 

@@ -25,7 +25,7 @@ from stifel_factory.tasks.base.splits import (
     split_at,
     split_of_expression,
 )
-from stifel_factory.tasks.base.task import Row
+from stifel_factory.tasks.base.task import Row, RowFault
 from stifel_factory.tasks.expressions.language import (
     Expression,
     Language,
@@ -59,7 +59,7 @@ class Corpus(Generator):
     def default_range(self) -> RowRange:
         return RowRange(1, 1 + (self.size or self.study_size))
 
-    def check(self, index: int, row: Row) -> bool:
+    def check(self, index: int, row: Row) -> bool | RowFault:
         return self._is_in_its_split(index, row) and super().check(index, row)
 
     def split(self, index: int) -> str:
@@ -145,7 +145,7 @@ class Numbers(Corpus):
     def operand_range(self) -> RowRange:
         return parse_range(self.operands or (0, 10**self.digits), lowest=0)
 
-    def check(self, index: int, row: Row) -> bool:
+    def check(self, index: int, row: Row) -> bool | RowFault:
         plain = reverse_numbers(row["answer"]) if self.reverse else row["answer"]
         return super().check(index, {**row, "answer": plain})
 

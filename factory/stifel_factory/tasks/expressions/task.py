@@ -5,10 +5,11 @@ from typing import ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stifel_factory.core.errors import shorten
 from stifel_factory.core.randomness import Bits
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.tasks.base.splits import COLUMNS, SPLITS
-from stifel_factory.tasks.base.task import Row
+from stifel_factory.tasks.base.splits import COLUMNS
+from stifel_factory.tasks.base.task import Row, RowFault
 from stifel_factory.tasks.expressions.language import Language, group_of
 from stifel_factory.tasks.expressions.lines import is_reversed, reverse_each
 from stifel_factory.tasks.expressions.twins import twin_hashes
@@ -22,14 +23,19 @@ class ExpressionTask(CorpusTask):
     reading = "line"
     language: ClassVar[Language]
 
-    def check(self, row: Row) -> bool:
+    def check(self, row: Row) -> bool | RowFault:
         expression = self.language.parse(row["prompt"])
-        return (
-            row["prompt"].endswith("=")
-            and self.language.comes_to(row["answer"], self.language.value(expression))
-            and row["group"] == group_of(expression)
-            and row["split"] in SPLITS
-        )
+        value, group = self.language.value(expression), group_of(expression)
+        if not row["prompt"].endswith("="):
+            return RowFault("its prompt does not end in =")
+        if not self.language.comes_to(row["answer"], value):
+            return RowFault(f"its answer does not come to {shorten(self.language.format(value))}")
+        if row["group"] != group:
+            return RowFault(
+                f"its group must be the outermost operator, {group}. Put a grouping of your own "
+                "into another column, for `eval --by`, or write your own check"
+            )
+        return super().check(row)
 
     def standardise(self, batch: pa.Table, recipe: Recipe) -> pa.Table:
         if not is_reversed(recipe):

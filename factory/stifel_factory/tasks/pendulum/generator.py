@@ -15,7 +15,7 @@ from stifel_factory.core.limbs import Floats
 from stifel_factory.core.randomness import fractions, random_bits, scramble
 from stifel_factory.core.ranges import parse_decimal
 from stifel_factory.tasks.base.generator import Generator
-from stifel_factory.tasks.base.task import Row
+from stifel_factory.tasks.base.task import Row, RowFault
 from stifel_factory.tasks.pendulum import energy as pendulum
 
 _G = pendulum.GRAVITY_HUNDREDTHS / 100
@@ -53,7 +53,7 @@ class Pendulum(Generator):
         columns = zip(pendulum.COLUMNS, table.tolist(), strict=True)
         return {name: list(map(pendulum.format_fixed, values)) for name, values in columns}
 
-    def check(self, index: int, row: Row) -> bool:
+    def check(self, index: int, row: Row) -> bool | RowFault:
         low, high = self._band
         return low <= pendulum.read_fixed(row["energy"]) < high and super().check(index, row)
 

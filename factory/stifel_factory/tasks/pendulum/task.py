@@ -12,7 +12,7 @@ from stifel_factory.tasks.base.explanation import ExplainOptions, Explanation
 from stifel_factory.tasks.base.predictor import Predictor, Unscorable
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.scores import Json, Metric
-from stifel_factory.tasks.base.task import Prediction, Row, ScoringContext, Task
+from stifel_factory.tasks.base.task import Prediction, Row, RowFault, ScoringContext, Task
 from stifel_factory.tasks.imported import is_import
 from stifel_factory.tasks.pendulum.energy import COLUMNS, STATE, energy, format_fixed, read_fixed
 from stifel_factory.tasks.pendulum.generator import Pendulum
@@ -29,9 +29,10 @@ class PendulumTask(Task):
     generators = (Pendulum,)
     views = ("energy", "explain")
 
-    def check(self, row: Row) -> bool:
+    def check(self, row: Row) -> bool | RowFault:
         # The generator works in float64, so at a near tie it may round the last place otherwise.
-        return abs(_exact(row) - read_fixed(row["energy"])) <= 1
+        is_close = abs((exact := _exact(row)) - read_fixed(row["energy"])) <= 1
+        return is_close or RowFault(f"its energy must be {format_fixed(exact)}")
 
     def read_input(self, text: str) -> str:
         return format_fixed(read_fixed(text))

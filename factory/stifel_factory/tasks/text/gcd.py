@@ -5,7 +5,7 @@ import math
 from pydantic import Field
 
 from stifel_factory.core.randomness import Rng
-from stifel_factory.tasks.base.task import Row
+from stifel_factory.tasks.base.task import Row, RowFault
 from stifel_factory.tasks.text.generator import Example, TextGenerator
 
 _LARGEST_GROUP = 10
@@ -21,9 +21,9 @@ class Gcd(TextGenerator):
 
     def example(self, index: int, rng: Rng) -> Example:
         x, y = rng.between(1, 10**self.digits), rng.between(1, 10**self.digits)
-        return f"gcd({x},{y})=", math.gcd(x, y), _group(math.gcd(x, y))
+        return Example(f"gcd({x},{y})=", math.gcd(x, y), _group(math.gcd(x, y)))
 
-    def check(self, index: int, row: Row) -> bool:
+    def check(self, index: int, row: Row) -> bool | RowFault:
         return super().check(index, row) and row["group"] == _group(int(row["answer"]))
 
     def solve(self, prompt: str) -> int:

@@ -1,4 +1,4 @@
-"""The base class for a task of one's own: write one example, and it does the rest."""
+"""The base class of a user's own task: the user writes one example, and it makes the rows."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -15,11 +15,39 @@ from stifel_factory.tasks.base.splits import (
     read_shares,
     split_of_expression,
 )
-from stifel_factory.tasks.base.task import Row
-
-Example = Sequence[str | int]
+from stifel_factory.tasks.base.task import Row, RowFault
 
 _DEFAULT_SIZE = 100_000
+
+
+class Example:
+    """One row of a text task. Every value is stored as a string.
+
+    Scores are broken down by `group`. Rows with the same `key` are the same problem, so they share
+    a split. A network learns to write `steps` before its answer, and they are never graded.
+    """
+
+    def __init__(
+        self,
+        prompt: str | int,
+        answer: str | int,
+        group: str | int | None = None,
+        key: object = None,
+        steps: str | None = None,
+        **columns: object,
+    ) -> None:
+        if not (isinstance(prompt, str | int) and isinstance(answer, str | int)):
+            raise TypeError("a prompt and an answer are text or integers")
+        if "split" in columns:
+            raise TypeError("the split follows from the key or the prompt, so it cannot be given")
+        if not isinstance(steps, str | None):
+            raise TypeError("steps is one string, so join them")
+        known = {"prompt": prompt, "answer": answer, "group": group, "key": key, "steps": steps}
+        given = {name: value for name, value in known.items() if value is not None} | columns
+        self.columns = {name: str(value) for name, value in given.items()}
+
+    def __repr__(self) -> str:
+        return f"Example({', '.join(f'{name}={text!r}' for name, text in self.columns.items())})"
 
 
 class TextGenerator(Generator):
@@ -32,50 +60,78 @@ class TextGenerator(Generator):
     size: int | None = Field(None, ge=1, exclude=True)
     """The number of rows, where no --range is given."""
     splits: Annotated[Shares, BeforeValidator(read_shares)] = DISJOINT_SHARES
-    """Percentages of train, validation and test. No prompt is in two of them."""
+    """Percentages of train, validation and test. No problem is in two of them."""
 
-    def example(self, index: int, rng: Rng) -> Example:
-        """Row `index`: a prompt, its answer and, if you like, a group. Draw only from `rng`."""
+    def example(self, index: int, rng: Rng) -> Example | Sequence[str | int]:
+        """Return row `index` as an Example or as (prompt, answer). Draw only from `rng`."""
         raise NotImplementedError(f"{type(self).__name__} must define example(index, rng)")
 
     def solve(self, prompt: str) -> str | int | None:
-        """Optional: the answer, worked out from the prompt alone. It checks `example`."""
+        """Optional: work out the answer from the prompt alone, as a check on `example`."""
         return None
+
+    def coordinates(self, prompt: str, written: int) -> Sequence[Sequence[int | None]]:
+        """Optional: say where each token would stand on paper, for `coupled` and `windowed`.
+
+        Return a tuple of integers for each character of the prompt, and then for each of `written`
+        more tokens. None stands for an axis that does not apply to a token.
+        """
+        raise NotImplementedError
 
     def default_size(self) -> int:
         return _DEFAULT_SIZE
 
     def nth(self, index: int, count: int) -> int:
-        """A number below `count`. Each comes once in the first `count` rows, in a random order."""
+        """Return a number below `count`. Each comes once in the first `count` rows."""
         return permuted((index - 1) % count, count, self.seed)
 
     def rows(self, start: int, stop: int) -> dict[str, Sequence[str]]:
         drawn = enumerate(random_bits(self.seed, "example", start, stop).tolist(), start)
-        examples = [self._texts(self.example(index, Rng(word))) for index, word in drawn]
-        if len(set(map(len, examples))) > 1:
-            raise DataError(f"The generator {self.name} must give a group for all rows or none.")
-        names = ("prompt", "answer", "group")
-        columns: dict[str, Sequence[str]] = dict(
-            zip(names, zip(*examples, strict=True), strict=False)
-        )
-        return columns | {"split": list(map(self._split, columns["prompt"]))}
+        rows = [self._columns(self.example(index, Rng(bits))) for index, bits in drawn]
+        for row in rows:
+            if uneven := row.keys() ^ rows[0].keys():
+                raise DataError(
+                    f"The generator {self.name} must give a {min(uneven)} for all rows or none."
+                )
+        if "key" in rows[0]:
+            self._require_one_key_a_prompt(rows)
+        columns: dict[str, Sequence[str]] = {name: [row[name] for row in rows] for name in rows[0]}
+        return columns | {"split": list(map(self._split, rows))}
 
-    def check(self, index: int, row: Row) -> bool:
+    def check(self, index: int, row: Row) -> bool | RowFault:
         solved = self.solve(row["prompt"])
-        right = solved is None or str(solved).strip() == row["answer"].strip()
-        return bool(right and row["split"] == self._split(row["prompt"]))
+        if self.defines("score"):
+            for owner, answer in (("its own", row["answer"]), ("solve's", solved)):
+                if answer is not None and (score := self.score(row, str(answer).strip())) != 1:
+                    return RowFault(f"score gives {score} for {owner} answer {answer!r}, not 1")
+        elif solved is not None and str(solved).strip() != row["answer"].strip():
+            return RowFault(f"solve gives {solved!r}, not {row['answer']!r}")
+        split = self._split(row)
+        return row["split"] == split or RowFault(f"it belongs in the split {split}")
 
     def default_range(self) -> RowRange:
         return RowRange(1, 1 + (self.size or self.default_size()))
 
-    def _split(self, prompt: str) -> str:
-        return split_of_expression(prompt, self.splits, self.seed)
+    def _split(self, row: Row) -> str:
+        return split_of_expression(row.get("key", row["prompt"]), self.splits, self.seed)
 
-    def _texts(self, example: Example) -> tuple[str, ...]:
+    def _columns(self, example: Example | Sequence[str | int]) -> dict[str, str]:
+        if isinstance(example, Example):
+            return example.columns
         fits = isinstance(example, tuple | list) and len(example) in (2, 3)
         if not (fits and all(isinstance(part, str | int) for part in example)):
             raise DataError(
                 f"The generator {self.name} gave the example {shorten(repr(example))}. Return "
-                "(prompt, answer) or (prompt, answer, group), each as text or an integer."
+                "(prompt, answer) as text or integers, or an Example."
             )
-        return tuple(map(str, example))
+        return dict(zip(("prompt", "answer", "group"), map(str, example), strict=False))
+
+    def _require_one_key_a_prompt(self, rows: Sequence[Row]) -> None:
+        keys: dict[str, str] = {}
+        for row in rows:
+            if (first := keys.setdefault(row["prompt"], row["key"])) != row["key"]:
+                raise DataError(
+                    f"The generator {self.name} gives the prompt {shorten(row['prompt'])!r} the "
+                    f"keys {shorten(first)!r} and {shorten(row['key'])!r}, which could put it in "
+                    "two splits. Give equal prompts equal keys."
+                )

@@ -28,11 +28,11 @@ class Modular(TextGenerator):
         y, x = divmod(pair, self.modulus)
         if self.operator != "/":
             value = {"+": x + y, "-": x - y, "*": x * y}[self.operator]
-            return f"{x}{self.operator}{y}=", value % self.modulus
+            return Example(f"{x}{self.operator}{y}=", value % self.modulus)
         y += 1
         while gcd(y, self.modulus) > 1:  # never for a prime modulus
             y = rng.below(self.modulus)
-        return f"{x * y % self.modulus}/{y}=", x
+        return Example(f"{x * y % self.modulus}/{y}=", x)
 
     def solve(self, prompt: str) -> int:
         left, operator, right = re.split(r"([-+*/])", prompt.removesuffix("="))

@@ -16,7 +16,14 @@ from stifel_factory.tasks.base.registry import generator_for
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.scores import Metric
 from stifel_factory.tasks.base.splits import SPLITS
-from stifel_factory.tasks.base.task import Prediction, Row, ScoringContext, Task, find_task
+from stifel_factory.tasks.base.task import (
+    Prediction,
+    Row,
+    RowFault,
+    ScoringContext,
+    Task,
+    find_task,
+)
 from stifel_factory.tasks.text.gcd import Gcd
 from stifel_factory.tasks.text.generator import TextGenerator
 from stifel_factory.tasks.text.importer import TextImporter
@@ -38,9 +45,10 @@ class CorpusTask(Task):
     scorer_class: ClassVar[type[CorpusScorer]] = CorpusScorer
     notation: ClassVar[Notation] = NUMBERS
 
-    def check(self, row: Row) -> bool:
-        texts = isinstance(row["prompt"], str) and isinstance(row["answer"], str)
-        return texts and row["split"] in SPLITS
+    def check(self, row: Row) -> bool | RowFault:
+        if not (isinstance(row["prompt"], str) and isinstance(row["answer"], str)):
+            return RowFault("its prompt and answer must be strings")
+        return row["split"] in SPLITS or RowFault(f"its split must be one of {', '.join(SPLITS)}")
 
     def as_text(self, stored: Sequence[str]) -> tuple[Sequence[str], str]:
         return ("prompt", "answer"), ""

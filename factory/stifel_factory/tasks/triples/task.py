@@ -18,7 +18,7 @@ from stifel_factory.tasks.base.predictor import Answers, Predictor
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.scores import Json, Metric
 from stifel_factory.tasks.base.suites import Suite, SuiteRequest
-from stifel_factory.tasks.base.task import Prediction, Row, ScoringContext, Task
+from stifel_factory.tasks.base.task import Prediction, Row, RowFault, ScoringContext, Task
 from stifel_factory.tasks.triples.definitions import (
     LABELS,
     LAWS,
@@ -51,12 +51,15 @@ class TriplesTask(Task):
     has_scales = True
     views = ("attacks", "explain")
 
-    def check(self, row: Row) -> bool:
-        """A plugin's further labels are for its own check."""
+    def check(self, row: Row) -> bool | RowFault:
+        """Check the task's own labels. A plugin's further labels are for its own check."""
         a, b, c = int(row["a"]), int(row["b"]), int(row["c"])
-        if bool not in map(type, row.values()):  # a row without labels claims to be Stifel's
-            return is_stifel(a, b, c)
-        return all(row[label] == law(a, b, c) for label, law in LAWS.items() if label in row)
+        if bool not in map(type, row.values()):
+            return is_stifel(a, b, c) or RowFault("a row without labels must be a Stifel triple")
+        for label, law in LAWS.items():
+            if label in row and row[label] != law(a, b, c):
+                return RowFault(f"its {label} must be {law(a, b, c)}")
+        return True
 
     def targets(self, batch: pa.Table, label: str | None) -> Floats:
         return truth_of(batch, label or self.target).astype(np.float64)
