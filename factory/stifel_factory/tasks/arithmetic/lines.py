@@ -4,9 +4,13 @@ import string
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from stifel_factory.core.arrays import from_numpy
+from stifel_factory.core.digits import string_buffers
 from stifel_factory.tasks.arithmetic import language as arithmetic
 from stifel_factory.tasks.arithmetic.longhand import LonghandFormat
 from stifel_factory.tasks.expressions.language import Expression, Node, reformat_numbers
@@ -77,10 +81,20 @@ class ArithmeticScratchpad:
 
 
 def pad_operands(prompts: pa.Array, digits: int) -> pa.Array:
-    """Every number with as many leading zeros as make it `digits` long, and no more."""
-    if digits > 1:
-        prompts = pc.replace_substring_regex(prompts, r"(\d+)", "0" * (digits - 1) + r"\1")
-    return pc.replace_substring_regex(prompts, rf"0*(\d{{{max(digits, 1)},}})", r"\1")
+    """Give every number as many leading zeros as make it `digits` long, and no more."""
+    # A regular expression would take time in proportion to the square of `digits`.
+    offsets, text = string_buffers(prompts)
+    is_digit = (text >= ord("0")) & (text <= ord("9"))
+    cuts = np.union1d(offsets, np.flatnonzero(np.diff(is_digit)) + 1)
+    pieces = _cut(text, cuts)  # numbers, and what stands between them
+    padded = pc.ascii_lpad(pc.ascii_ltrim(pieces, "0"), max(digits, 1), "0")
+    cuts_after, text = string_buffers(pc.if_else(from_numpy(is_digit[cuts[:-1]]), padded, pieces))
+    return _cut(text, cuts_after[np.searchsorted(cuts, offsets)])
+
+
+def _cut(text: NDArray[np.uint8], offsets: NDArray[np.integer[Any]]) -> pa.StringArray:
+    buffers = pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(text)
+    return pa.StringArray.from_buffers(len(offsets) - 1, *buffers)
 
 
 def _backwards(number: int, width: int) -> str:
