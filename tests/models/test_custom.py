@@ -1,9 +1,13 @@
 """Users' own torch modules."""
 
+import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,7 +15,9 @@ from torch import nn
 
 from stifel_factory import DataError, UsageError, evaluate, load_model, train
 from stifel_factory.core.checksums import seal, unseal
-from support import documented_plugins, factory, free_ports
+from stifel_factory.core.plugins import import_user_module
+from stifel_factory.models.folder import ModelFolder
+from support import documented_plugins, free_ports
 
 pytestmark = pytest.mark.slow
 
@@ -85,12 +91,74 @@ def test_logits_without_a_gradient_are_refused(built, tmp_path):
         )
 
 
-def test_an_edit_of_its_file_is_told_when_it_is_loaded(built, tmp_path):
-    (source := tmp_path / "edited.py").write_text(documented_plugins()["recurrent"])
-    train(f"{source}:Recurrent", built("modular", modulus=7), tmp_path / "out", settings=FEW)
-    source.write_text(source.read_text() + "# changed\n")
-    done = factory("predict", tmp_path / "out", "1+2=", "--plugin", source)
-    assert "edited:Recurrent has changed" in done.stderr
+@pytest.fixture
+def edit(tmp_path, monkeypatch):
+    """Writes the documented network with a change, and imports it as a new process would."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def edit(old="", new=""):
+        (tmp_path / "edited.py").write_text(documented_plugins()["recurrent"].replace(old, new))
+        sys.modules.pop("edited", None)
+        return import_user_module("edited")
+
+    return edit
+
+
+def test_an_edited_network_is_refused_until_the_user_vouches_for_it(edit, built, tmp_path):
+    data, out = built("modular", modulus=7), tmp_path / "out"
+    edit()
+    train("edited:Recurrent", data, out, settings=FEW)
+    answer = load_model(out)(["1+2="])
+    edit("A gated", "One gated")
+    assert load_model(out)(["1+2="]) == answer
+    edit("class Recurrent", "OTHER = 1\n\n\nclass Recurrent")
+    with pytest.raises(UsageError, match="has changed since"):
+        train("edited:Recurrent", data, out, settings=FEW)
+    with pytest.raises(UsageError, match="has changed since") as refusal:
+        load_model(out)
+    line, file = re.search(r"add the line (\w+) to the file (.*)\.", str(refusal.value)).groups()
+    Path(file).write_text(line + "\n")
+    assert load_model(out)(["1+2="]) == answer
+    edit("output(hidden)", "output(-hidden)")
+    with pytest.raises(UsageError, match="has changed since"):
+        evaluate(out, data)
+
+
+def test_an_edited_network_is_not_resumed(edit, built, tmp_path, monkeypatch):
+    call = partial(train, "edited:Recurrent", built("modular", modulus=7), tmp_path / "out")
+    edit()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(ModelFolder, "publish", lambda *_: 1 / 0)
+        call(settings=FEW, checkpoint_seconds=0)
+    edit("output(hidden)", "output(-hidden)")
+    with pytest.raises(UsageError, match="has changed since"):
+        call(settings=FEW)
+
+
+def test_a_model_that_stored_its_files_digest_opens_until_the_file_changes(edit, built, tmp_path):
+    source = Path(edit().__file__)
+    out = train("edited:Recurrent", built("modular", modulus=7), tmp_path / "m", settings=FEW).path
+    record = unseal(json.loads((out / "model.json").read_text()))
+    del record["results"]["code_sha256"]
+    record["results"]["source_sha256"] = hashlib.sha256(source.read_bytes()).hexdigest()
+    (out / "model.json").write_text(json.dumps(seal(record)))
+    assert len(load_model(out)(["1+2="])) == 1
+    edit("output(hidden)", "output(-hidden)")
+    with pytest.raises(UsageError, match="has changed since"):
+        load_model(out)
+
+
+class Overflowing(Tied):
+    def forward(self, tokens):
+        logits = super().forward(tokens[:, :12])[:, torch.arange(tokens.shape[1]).clamp(max=11)]
+        return logits * torch.nan if tokens.shape[1] > 15 else logits
+
+
+def test_a_network_that_gives_nan_gets_no_score(built, tmp_path):
+    train(Overflowing, built("addition", lengths="1:3", size=500), tmp_path, settings=FEW)
+    with pytest.raises(DataError, match="gives NaN"):
+        evaluate(tmp_path, lengths=9, rows=5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -76,12 +76,12 @@ def test_on_macos_torch_and_lightgbm_keep_to_one_thread(built, tmp_path, monkeyp
     assert "[num_threads: 1]" in (tmp_path / "trees.txt").read_text()
 
 
-def test_trees_without_a_split_say_that_they_learned_nothing(tmp_path, caplog):
+def test_trees_without_a_split_are_refused_and_leave_the_folder_free(tmp_path):
     (tmp_path / "few.txt").write_text("3 4 5\n5 12 13\n7 24 25\n3 4 7\n5 12 16\n7 24 29\n")
-    data = import_file(tmp_path / "few.txt", tmp_path / "data").path
-    assert "learned nothing" in train("gbdt", data, tmp_path / "a", preset="paper").details["note"]
-    assert "learned nothing" in caplog.text
-    assert "note" not in train("gbdt", data, tmp_path / "b").details
+    data, out = import_file(tmp_path / "few.txt", tmp_path / "data").path, tmp_path / "out"
+    with pytest.raises(DataError, match="learned nothing"):
+        train("gbdt", data, out, preset="paper", checkpoint_seconds=0)
+    assert train("gbdt", data, out).details["train_accuracy"] == 1
 
 
 def test_the_metrics_have_both_accuracies_and_reach_tensorboard(built, tmp_path):

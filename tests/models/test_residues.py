@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import other_laws  # noqa: F401
-from stifel_factory import UsageError, evaluate, explain, load_model, train
+from stifel_factory import DataError, UsageError, evaluate, explain, load_model, train
 from stifel_factory.models.residues.experts import cells_of, primes_below
 from support import ROOT
 
@@ -55,10 +55,9 @@ def test_it_learns_a_plugins_law(built, tmp_path):
         assert (found["verdict"], found["equations"]) == ("law", ["a**3 + b*a - c + 7"])
 
 
-def test_too_few_rows_are_said_to_teach_nothing(built, tmp_path):
-    trained = train("residues", built("cubic", "1:+5"), tmp_path)
-    assert trained.details["rejecting_primes"] == []
-    assert "every row is accepted" in trained.details["note"]
+def test_a_model_that_would_accept_every_row_is_refused(built, tmp_path):
+    with pytest.raises(DataError, match="every row would be accepted"):
+        train("residues", built("cubic", "1:+5"), tmp_path)
 
 
 @given(st.lists(st.tuples(*[st.integers(-(10**40), 10**400)] * 3), min_size=1, max_size=4))

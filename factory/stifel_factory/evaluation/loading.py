@@ -16,7 +16,7 @@ from stifel_factory.evaluation.language_models.model import (
     names_a_language_model,
 )
 from stifel_factory.evaluation.model import Model
-from stifel_factory.models.custom.classes import find_class, name_class, warn_if_edited
+from stifel_factory.models.custom.classes import find_class, name_class, refuse_if_edited
 from stifel_factory.models.custom.presets import names_a_class
 from stifel_factory.models.folder import ModelFolder, ModelRecord
 from stifel_factory.models.registry import preset_of
@@ -57,10 +57,10 @@ def _trained(folder: ModelFolder, device: str | None) -> Model:
     record = folder.finished_record()
     job, preset = record.job, preset_of(record.job)
     settings, weights = preset.restore(job.settings), folder.weights(record)
+    refuse_if_edited(job.kind, record.results, folder.path)
     predictor = preset.import_architecture().load(settings, job, weights, device)
     trained_on = job.recipe, parse_range(record.data_range)
     network = find_class(job.kind) if names_a_class(job.kind) else None
-    warn_if_edited(job.kind, record.results.get("source_sha256"), folder)
     again = partial(_on_a_worker, folder.path.absolute(), record, network, device)
     return Model(lambda task: predictor, job.recipe.task, label_of(job), trained_on, again)
 

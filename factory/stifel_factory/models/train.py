@@ -13,10 +13,10 @@ from stifel_factory.core.progress import log
 from stifel_factory.core.randomness import require_seed
 from stifel_factory.jobs.placement import Placement, PlacementArguments
 from stifel_factory.models.custom.classes import (
+    code_record,
     find_class,
     name_class,
-    source_digest,
-    warn_if_edited,
+    refuse_if_edited,
 )
 from stifel_factory.models.custom.presets import names_a_class
 from stifel_factory.models.folder import Job, ModelFolder, ModelRecord
@@ -96,7 +96,7 @@ def train(
     # A followed build has no digest yet.
     inputs = {"data_digest": "" if follow else dataset.digest}
     if names_a_class(kind):
-        inputs["source_sha256"] = source_digest(kind)
+        inputs |= code_record(kind)
     with ExitStack() as held:
         if rank == 0:
             folder.refuse_if_foreign()
@@ -105,8 +105,8 @@ def train(
             _require_same_job(folder, record.job, job)
             _require_same_rows(folder, record.data_digest, inputs["data_digest"])
             folder.weights(record)
+            refuse_if_edited(kind, record.results, folder.path)
             log.info("%s is trained already.", folder)
-            warn_if_edited(kind, record.results.get("source_sha256"), folder)
         else:
             saved_job, resumed = folder.checkpoint() or (job, None)
             if saved_job != job and rank == 0 and folder.set_aside_if_diverged():
@@ -114,7 +114,7 @@ def train(
             _require_same_job(folder, saved_job, job)
             if resumed:
                 _require_same_rows(folder, resumed.state.get("data_digest"), inputs["data_digest"])
-                warn_if_edited(kind, resumed.state.get("source_sha256"), folder)
+                refuse_if_edited(kind, resumed.state, folder.path)
                 log.info("Resuming after %s rows.", f"{resumed.state['rows_seen']:,}")
             training = Training(
                 job, dataset, folder, resumed, rank, device, checkpoint_seconds, placement, inputs
@@ -133,8 +133,8 @@ def _finish(training: Training, trained: Trained) -> ModelRecord:
     results = trained.results | {"seconds": round(training.seconds, 2)}
     if label := label_of(training.job):
         results["label"] = label
-    if "source_sha256" in training.inputs:
-        results["source_sha256"] = training.inputs["source_sha256"]
+    if "code_sha256" in training.inputs:
+        results["code_sha256"] = training.inputs["code_sha256"]
     record = ModelRecord(
         # A followed build may have finished at an earlier stop than it had announced.
         job=training.job.model_copy(update={"range": str(training.dataset.spec.range)}),

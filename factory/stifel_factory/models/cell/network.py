@@ -12,6 +12,7 @@ from stifel_factory.models.cell import long_multiplication as wiring
 from stifel_factory.models.cell.long_multiplication import INPUTS, REACHABLE, DigitRows, address
 from stifel_factory.models.cell.presets import CellSettings
 from stifel_factory.models.folder import Job
+from stifel_factory.models.neural.generation import require_numbers
 from stifel_factory.models.neural.network import Network
 from stifel_factory.tasks.base.predictor import Answers, Predictor
 
@@ -76,7 +77,8 @@ class Cell(Network):
     def _outputs(self) -> DigitRows:
         """(2, inputs): the trained network's own digit and carry for every input."""
         with torch.no_grad():
-            return self._logits(INPUTS).argmax(2).T.cpu().numpy().astype(np.int16, order="C")
+            outputs = require_numbers(self._logits(INPUTS)).argmax(2)
+        return outputs.T.cpu().numpy().astype(np.int16, order="C")
 
     def _logits(self, inputs: DigitRows) -> Tensor:
         roles = 10 * np.arange(len(inputs))

@@ -1,22 +1,25 @@
-"""Users' classes by the name that a model's folder stores: module:Class."""
+"""Finds a user's network class by its stored name, module:Class, and notices edits to it."""
 
 import hashlib
 import inspect
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.extras import require_torch
-from stifel_factory.core.plugins import import_user_module
-from stifel_factory.core.progress import log
+from stifel_factory.core.plugins import code_digest, import_user_module
 
 _GIVEN: dict[str, type] = {}
-"""Those that were passed as objects. They need not be found by their name."""
+"""Classes that were passed as objects, and so need not be importable by name."""
+
+_ACCEPTED_EDITS = "accepted-edits.txt"
 
 
 def name_class(given: str | type) -> str:
-    """For a class, or a name that the user has typed, whose module is imported."""
+    """The stored name of a class. If the user typed a name, its module is imported."""
     if isinstance(given, type):
         _GIVEN[name := f"{given.__module__}:{given.__name__}"] = given
         return name
@@ -25,7 +28,7 @@ def name_class(given: str | type) -> str:
 
 
 def find_class(kind: str) -> Any:
-    """Imports nothing: a folder or a run file may come from anyone."""
+    """The class with this name. Nothing is imported, since a folder may come from anyone."""
     module, _, name = kind.rpartition(":")
     if kind not in _GIVEN and module not in sys.modules:
         raise UsageError(
@@ -40,17 +43,29 @@ def find_class(kind: str) -> Any:
 
 
 def source_digest(kind: str) -> str:
-    """Of the file that defines the class, by which an edit is noticed. Empty if there is none."""
+    """The digest of the file that defines the class, or "" if there is no such file."""
     with suppress(OSError, TypeError), open(inspect.getfile(find_class(kind)), "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
     return ""
 
 
-def warn_if_edited(kind: str, stored_digest: str | None, folder: object) -> None:
-    if stored_digest and stored_digest != source_digest(kind):
-        log.warning(
-            "The file of %s has changed since %s was trained. If the network has, delete that "
-            "folder or train into another.",
-            kind,
-            folder,
+def code_record(kind: str) -> dict[str, str]:
+    """What a model or a checkpoint stores to recognise the code of its network."""
+    return {"code_sha256": code_digest(find_class(kind))}
+
+
+def refuse_if_edited(kind: str, stored: Mapping[str, Any], folder: Path) -> None:
+    """Refuse to use weights with other code than trained them, unless the user vouches for it."""
+    if not stored.keys() & {"code_sha256", "source_sha256"}:
+        return
+    now = code_record(kind)["code_sha256"]
+    # Release 0.2.0 stored the digest of the class's file.
+    if stored.get("code_sha256") == now or stored.get("source_sha256") == source_digest(kind):
+        return
+    accepted = folder / _ACCEPTED_EDITS
+    if not (accepted.is_file() and now[:16].encode() in accepted.read_bytes().split()):
+        raise UsageError(
+            f"The code of {kind} has changed since {folder} was trained, so the weights may not "
+            "belong to it. Restore the code, or train into another folder. If the edit cannot "
+            f"change the network, add the line {now[:16]} to the file {accepted}."
         )

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from stifel_factory.core.ahead import ahead
+from stifel_factory.core.errors import DataError
 from stifel_factory.core.extras import openmp_is_doubled
 from stifel_factory.core.limbs import Floats
-from stifel_factory.core.progress import Progress, log
+from stifel_factory.core.progress import Progress
 from stifel_factory.core.ranges import SHARD_ROWS
 from stifel_factory.jobs.ordered import open_workers
 from stifel_factory.models.folder import Arrays, Job
@@ -24,10 +25,6 @@ from stifel_factory.tasks.base.task import Task, find_task
 _READERS = 2
 _ROWS_FOR_BINS = 100_000
 _SHARDS_BETWEEN_SAVES = 100
-_LEARNED_NOTHING = (
-    "The trees learned nothing: none has a split, so every input gets the same answer. "
-    "Give them more rows."
-)
 
 
 class Trees(Predictor):
@@ -52,13 +49,16 @@ class Trees(Predictor):
             if training.checkpoint_due or shards % _SHARDS_BETWEEN_SAVES == 0:
                 training.save(grower.arrays(), {"rows_seen": grower.rows_seen, "shards": shards})
         booster = grower.finish()
+        if not booster.feature_importance().any():
+            training.abandon()
+            raise DataError(
+                "The trees learned nothing: none has a split, so every input would get the same "
+                "answer. Give them more rows, or other features."
+            )
         results: dict[str, Any] = {"rows_seen": grower.rows_seen, "trees": booster.num_trees()}
         results |= grower.metrics
         results |= training.accuracies(Trees(booster, training.task, settings.features))
         training.log(**results)
-        if not booster.feature_importance().any():
-            results["note"] = _LEARNED_NOTHING
-            log.warning(_LEARNED_NOTHING)
         return Trained("trees.txt", booster.model_to_string().encode(), results)
 
 

@@ -5,6 +5,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from stifel_factory.core.errors import DataError
 from stifel_factory.models.text.tokenizer import END
 
 
@@ -16,6 +17,16 @@ class Decoder(Protocol):
 
     def keep(self, rows: Tensor) -> None:
         """The other lines have ended."""
+
+
+def require_numbers(logits: Tensor) -> Tensor:
+    """Refuse NaN, which argmax would turn into an answer. Single logits may be -inf."""
+    if not logits.amax(-1).isfinite().all():
+        raise DataError(
+            "The network gives NaN or an infinity in place of its logits, so it has no answers "
+            "to score. Check its forward pass, or train it again with a lower learning_rate."
+        )
+    return logits
 
 
 @torch.no_grad()
@@ -31,7 +42,7 @@ def generate(
     written = torch.full((len(prompts), length), END, device=prompts.device)
     rows, text = torch.arange(len(prompts), device=prompts.device), torch.cat([prompts, written], 1)
     for place in range(length):
-        logits = decoder.next_logits(text[:, : given + place])
+        logits = require_numbers(decoder.next_logits(text[:, : given + place]))
         if banned is not None:
             logits = logits.masked_fill(banned, -torch.inf)
         if rng is None:

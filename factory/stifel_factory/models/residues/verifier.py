@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
-from stifel_factory.core.progress import log
+from stifel_factory.core.errors import DataError
 from stifel_factory.models.folder import Job
 from stifel_factory.models.residues.experts import Expert, cells_of, primes_below, train_expert
 from stifel_factory.models.residues.presets import ResidueSettings
@@ -15,10 +15,6 @@ from stifel_factory.tasks.base.predictor import Answers, Predictor
 from stifel_factory.tasks.triples.definitions import SIDES
 
 _PRIMES_AT_ONCE = 8
-_LEARNED_NOTHING = (
-    "No prime tells false rows from true ones, so every row is accepted. The label may not be an "
-    "equation, or there are too few different true rows."
-)
 
 
 class Residues(Predictor):
@@ -41,10 +37,16 @@ class Residues(Predictor):
     def fit(cls, settings: ResidueSettings, training: Training) -> Trained:
         rows = training.rows_in_memory(settings.max_shards)
         require_both_classes(training.task, settings.label, [rows], "The part that is read")
-        training.begin()
         is_true = training.task.targets(rows, settings.label) > 0
         experts = _train(rows.filter(is_true), rows.filter(~is_true), settings)
         rejecting = [prime for prime, expert in experts.items() if expert.logits.min() < 0]
+        if not rejecting:
+            raise DataError(
+                "The experts learned nothing: no prime tells false rows from true ones, so every "
+                "row would be accepted. Give them more different true rows, of a label that is "
+                "an equation."
+            )
+        training.begin()
         results: dict[str, Any] = {
             "rows_seen": rows.num_rows,
             "parameters": sum(len(expert.logits) for expert in experts.values()),
@@ -52,9 +54,6 @@ class Residues(Predictor):
         }
         training.log(**results)
         results["rejecting_primes"] = rejecting
-        if not rejecting:
-            results["note"] = _LEARNED_NOTHING
-            log.warning(_LEARNED_NOTHING)
         arrays = {
             f"{prime}/{name}": array
             for prime, expert in experts.items()
