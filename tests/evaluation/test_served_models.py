@@ -5,11 +5,20 @@ import logging
 import re
 import sys
 import threading
+from contextlib import suppress
 
 import pytest
 
 from completion_server import completion_server
-from stifel_factory import DataError, UsageError, evaluate, import_file, run
+from stifel_factory import (
+    DataError,
+    FactoryError,
+    UsageError,
+    evaluate,
+    import_file,
+    load_model,
+    run,
+)
 from stifel_factory.core.progress import Progress
 from stifel_factory.evaluation.predict import predict
 from support import factory, flip_bit, start_factory, wait_until
@@ -136,21 +145,67 @@ def test_requests_go_out_together_and_each_moves_the_progress(server, sums, monk
     assert steps == [1] * 12
 
 
-def test_a_request_is_retried_and_one_that_fails_for_good_is_unscorable(server, sums):
+def test_a_request_is_retried_and_only_stop_and_length_are_replies(server, sums):
     flaky = [429, 503]
-    broken = {"100": 500, "101": 400, "102": b"<html>", "103": b'{"choices": []}'}
+    broken = {"100": 500, "101": 400, "102": b"<html>", "103": {"choices": []}}
+    broken |= {"105": ("112", "abort"), "106": ("113", "error"), "107": ("", "content_filter")}
+    broken["108"] = ("115", None)
+    broken["109"] = {"error": "busy", "choices": [{"message": {}, "finish_reason": "stop"}]}
 
     def reply(question):
         if "104+" in question and flaky:
             return flaky.pop()
         return broken.get(question[-6:-3]) or add(question)
 
-    server.reply = reply
-    scores = evaluate(MODEL, sums)
-    assert (scores["accuracy"], scores["rows"], scores["unscorable"]) == (1, 8, 4)
-    server.reply, server.requests = add, []
-    assert evaluate(MODEL, sums)["rows"] == 12
-    assert len(server.requests) == 4  # failures are not cached
+    for cache in (None, True):
+        server.reply = reply
+        scores = evaluate(MODEL, sums, cache=cache)
+        assert (scores["rows"], scores["unscorable"]) == (3, 9)
+        server.reply, server.requests = add, []
+        assert evaluate(MODEL, sums, cache=cache)["rows"] == 12
+        assert len(server.requests) == 9  # failures are not cached
+
+
+def test_new_weights_behind_a_name_get_their_own_score(server, sums, tmp_path):
+    model = load_model(MODEL)
+    assert (evaluate(model, sums)["accuracy"], model(["1+2="])) == (1, ["3"])
+    server.reply = lambda question: "0"
+    assert (evaluate(model, sums)["accuracy"], model(["1+2="])) == (0, ["0"])
+    assert not list(tmp_path.rglob("*.jsonl"))
+
+
+def test_an_unfinished_run_serves_only_itself_until_it_is_started_afresh(server, sums):
+    server.reply = lambda question: 400 if "100+" in question else add(question)
+    evaluate(MODEL, sums)
+    server.reply = lambda question: "0"
+    assert evaluate(MODEL, sums, limit=6)["accuracy"] == 0
+    assert evaluate(MODEL, sums, cache=False)["accuracy"] == 0
+    assert evaluate(MODEL, sums)["accuracy"] == 0
+
+
+def test_all_suites_and_all_evaluations_of_a_run_are_resumed_together(server, tmp_path):
+    (study := tmp_path / "study.toml").write_text(
+        "".join(
+            f'[evaluations.{name}]\nmodels = "{MODEL}"\ngenerator = "addition"\nrows = 2\n'
+            f'lengths = "{lengths}"\n'
+            for name, lengths in {"short": "3", "long": "4,5"}.items()
+        )
+    )
+
+    def paid(job, reply):
+        server.reply, server.requests = reply, []
+        with suppress(FactoryError):
+            job()
+        return len(server.requests)
+
+    def fails_at_last(question):
+        return 400 if re.search(r"\d{5}", question) else add(question)
+
+    for job in (
+        lambda: evaluate(MODEL, lengths="3:6", generator="addition", rows=2),
+        lambda: run(study, tmp_path / "run"),
+    ):
+        assert [paid(job, reply) for reply in (fails_at_last, add, add)] == [6, 2, 6]
 
 
 def test_a_server_that_is_down_is_not_asked_every_row(server, built):
@@ -183,7 +238,7 @@ def test_the_key_is_in_no_file_and_no_log(server, sums, tmp_path, caplog):
 def test_the_cache_is_by_all_that_a_reply_depends_on(server, sums, monkeypatch):
     def paid(model=MODEL, at=server, **options):
         at.requests = []
-        assert evaluate(model, sums, limit=1, **options)["accuracy"] == 1
+        assert evaluate(model, sums, limit=1, **{"cache": True} | options)["accuracy"] == 1
         return len(at.requests)
 
     assert [paid(), paid(), paid(batch_size=2), paid(reading="whole")] == [1, 0, 0, 0]
@@ -202,13 +257,13 @@ def test_the_cache_is_by_all_that_a_reply_depends_on(server, sums, monkeypatch):
 
 
 def test_only_damaged_replies_are_asked_again(server, sums, tmp_path):
-    evaluate(MODEL, sums)
+    evaluate(MODEL, sums, cache=True)
     [file] = tmp_path.rglob("*.jsonl")
     flip_bit(file, file.read_bytes().index(b'["1') + 2)
     file.write_bytes(b"\xff\0\n[]" + file.read_bytes()[:-9])
     for asked_again in (2, 0):
         server.requests = []
-        assert evaluate(MODEL, sums)["accuracy"] == 1
+        assert evaluate(MODEL, sums, cache=True)["accuracy"] == 1
         assert len(server.requests) == asked_again
 
 

@@ -83,11 +83,10 @@ def generation_options(command: Command) -> Command:
             help="Ask in turns, or let it go on from the text. Default: in turns, if it can.",
         ),
         click.option(
-            "--no-cache",
-            "cache",
-            flag_value=False,
-            default=True,
-            help="Neither use nor keep stored replies.",
+            "--cache/--no-cache",
+            default=None,
+            help="Keep and reuse a language model's replies. Default: for hf:, and for a server "
+            "only to resume an unfinished run.",
         ),
     )
     for option in reversed(options):

@@ -15,6 +15,7 @@ from stifel_factory.core.progress import log
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.dataset import Dataset
 from stifel_factory.evaluation.generation import take_generation
+from stifel_factory.evaluation.language_models.cache import resumable_run
 from stifel_factory.evaluation.loading import ModelLike, load_model
 from stifel_factory.evaluation.model import Model
 from stifel_factory.evaluation.on_workers import OnWorkers
@@ -68,7 +69,7 @@ def evaluate(
     max_tokens: int | None = None,
     chat: bool | None = None,
     batch_size: int | None = None,
-    cache: bool = True,
+    cache: bool | None = None,
     **where: Unpack[PlacementArguments],
 ) -> Json:
     """Score a model on the dataset `data`, or on a fixed suite for each `scale` or length."""
@@ -97,6 +98,10 @@ def score(
         raise UsageError("--plot goes with --lengths. A run file draws the other figures.")
     loaded = load_model(model, device=device).asked(generation)
     with ExitStack() as files:  # opened first, so that a bad name costs no work
+        asked = generation.model_dump(exclude={"cache", "batch_size"})
+        files.enter_context(
+            resumable_run(data and os.path.abspath(data), split, limit, label, request, asked)
+        )
         write = files.enter_context(table_writer(predictions)) if predictions else None
         draw = files.enter_context(_plotting(plot)) if plot else None
         prepare = partial(_scoring, loaded, files.enter_context(open_workers(placement)))

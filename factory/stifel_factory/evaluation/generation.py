@@ -17,7 +17,7 @@ class GenerationConfig(Options):
     max_tokens: int | None = Field(None, ge=1, le=10**6)
     chat: bool | None = None
     batch_size: int = Field(16, ge=1, le=1024)
-    cache: bool = True
+    cache: bool | None = None
 
     @property
     def changes(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from stifel_factory.core.files import (
     sole_writer,
 )
 from stifel_factory.core.plugins import import_user_module
+from stifel_factory.evaluation.language_models.cache import resumable_run
 from stifel_factory.jobs.placement import PlacementArguments
 from stifel_factory.jobs.runner import Placement
 from stifel_factory.pipelines.jobs import TrainingJob
@@ -58,7 +59,7 @@ def run(
         _require_device(device, study)
     folder = local_path(Path("runs", file.path.stem) if out is None else out)
     refuse_foreign_out(folder, "run", {_MARK})
-    with sole_writer(folder):
+    with sole_writer(folder), resumable_run(folder.resolve()):
         (folder / _MARK).touch()
         steps = Steps(folder, vars(placement), device)
         page, numbers = write_report(folder.absolute(), study, steps.carry_out(study))

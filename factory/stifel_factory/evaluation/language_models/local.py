@@ -1,13 +1,16 @@
 """`hf:NAME`: a model from the Hugging Face hub or a folder, run by transformers."""
 
 import hashlib
+import json
+import string
 import sys
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cache, cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import jinja2
 import xxhash
 
 from stifel_factory.core.errors import UsageError, shorten
@@ -20,10 +23,27 @@ from stifel_factory.evaluation.language_models.backend import (
 )
 from stifel_factory.tasks.base.predictor import Unscorable
 from stifel_factory.tasks.base.scores import Json
+from stifel_factory.tasks.text.thoughts import has_thoughts, marks_thoughts, opened_thought
+
+_TEMPLATE_OPTIONS = "chat_template_kwargs"
+
+
+class _Prompt(NamedTuple):
+    request: Request
+    tokens: list[int]
+    limit: int
+    """The most tokens to generate."""
+    taken_back: int | None
+    """The prompt's last token, if the model is to write it again."""
+    opened_thought: str
+    """The mark with which the chat template has begun a thought."""
 
 
 class Local(Backend):
-    """The weights are loaded for the first reply that the cache lacks."""
+    """A model in this process. Its weights are loaded for the first reply that the cache lacks."""
+
+    has_known_weights = True
+    heals_tokens = True
 
     def __init__(self, name: str, device: str | None) -> None:
         require_extra("torch", "hf")
@@ -42,11 +62,18 @@ class Local(Backend):
             self._revision = self._commit()
         self._tokenizer = self._load(self._library.AutoTokenizer)
         self._dtype = "float32" if self._device.type == "cpu" else "auto"
+        self._extensions = cache(self._find_extensions)
 
     def chats(self, wish: bool | None) -> bool:
         if wish and not self._tokenizer.chat_template:
             raise UsageError(f"{self._name} has no chat template. Leave out --chat.")
         return bool(self._tokenizer.chat_template) and wish is not False
+
+    def check_fields(self, fields: Json) -> None:
+        if others := sorted(fields.keys() - {_TEMPLATE_OPTIONS}):
+            raise UsageError(
+                f"--request {others[0]} is for a server. hf: takes only {_TEMPLATE_OPTIONS}."
+            )
 
     def metadata(self) -> Json:
         return {
@@ -59,46 +86,96 @@ class Local(Backend):
 
     def complete(self, requests: Sequence[Request], batch_size: int) -> Completed:
         context = getattr(self._config.get_text_config(), "max_position_embeddings", sys.maxsize)
-        fitting = []
+        prompts = []
         for request in requests:
-            if (max_length := context - len(tokens := self._encode(request))) < 1:
+            if (prompt := self._encode(request, context)).limit < 1:
                 yield {request: Unscorable(f"the prompt fills the context of {context:,} tokens")}
             else:
-                fitting.append((min(max_length, request.max_tokens), tokens, request))
-        fitting.sort(key=lambda row: (row[0], len(row[1])))  # so that there is little padding
-        for limit, group in groupby(fitting, lambda row: row[0]):
+                prompts.append(prompt)
+        prompts.sort(key=lambda prompt: (prompt.limit, len(prompt.tokens)))  # for little padding
+        for _, group in groupby(prompts, lambda prompt: prompt.limit):
             rows = list(group)
             for start in range(0, len(rows), batch_size):
-                _, prompts, asked = zip(*rows[start : start + batch_size], strict=True)
-                yield dict(zip(asked, self._generate(prompts, limit), strict=True))
+                yield self._generate(rows[start : start + batch_size])
 
-    def _encode(self, request: Request) -> list[int]:
-        text, is_plain = request.prompt, isinstance(request.prompt, str)
-        if not is_plain:
-            text = self._tokenizer.apply_chat_template(
-                request.messages, tokenize=False, add_generation_prompt=True
+    def _encode(self, request: Request, context: int) -> _Prompt:
+        is_plain = isinstance(request.prompt, str)
+        text = request.prompt if isinstance(request.prompt, str) else self._chat_text(request)
+        tokens = list(self._tokenizer(text, add_special_tokens=is_plain, verbose=False).input_ids)
+        limit = min(request.max_tokens, context - len(tokens))
+        # Where `=-` is one token, a model has hardly ever seen `=` and then `-`. So the last token
+        # is taken back, and the model writes it again, alone or as the start of a longer one.
+        can_heal = is_plain and not self._config.is_encoder_decoder and tokens[1:] and limit > 0
+        if can_heal and text[-1] in string.punctuation + " " and self._extensions(tokens[-1])[1:]:
+            return _Prompt(request, tokens[:-1], limit + 1, tokens[-1], opened_thought(text))
+        return _Prompt(request, tokens, limit, None, opened_thought(text))
+
+    def _chat_text(self, request: Request) -> str:
+        options = json.loads(request.extra).get(_TEMPLATE_OPTIONS) or {}
+        try:
+            text: str = self._tokenizer.apply_chat_template(
+                request.messages, tokenize=False, add_generation_prompt=True, **options
             )
-        return list(self._tokenizer(text, add_special_tokens=is_plain, verbose=False).input_ids)
+        except (jinja2.TemplateError, TypeError) as error:
+            raise UsageError(
+                f"The chat template of {self._name} refuses this chat: {error}. "
+                "If it has no system turn, move the text of --system into --template."
+            ) from error
+        return text
 
-    def _generate(self, prompts: Sequence[list[int]], limit: int) -> Iterator[Completion]:
+    def _find_extensions(self, token: int) -> list[int]:
+        """Return the tokens that begin with the text of this one, which is among them."""
+        start = self._tokenizer.convert_ids_to_tokens(token)
+        return [i for text, i in self._tokenizer.get_vocab().items() if text.startswith(start)]
+
+    def _generate(self, prompts: Sequence[_Prompt]) -> dict[Request, Completion]:
         import torch
 
-        settings, width = self._network.generation_config, max(map(len, prompts))
+        from stifel_factory.evaluation.language_models.sampling import FirstTokens, Sampler
+
+        settings, width = self._network.generation_config, max(len(p.tokens) for p in prompts)
         tokens = torch.full((len(prompts), width), settings.pad_token_id)
         mask, has_encoder = torch.zeros_like(tokens), self._config.is_encoder_decoder
-        for row, prompt in enumerate(prompts):
-            place = slice(len(prompt)) if has_encoder else slice(width - len(prompt), width)
-            tokens[row, place], mask[row, place] = torch.tensor(prompt), 1
+        for row, length in enumerate(len(prompt.tokens) for prompt in prompts):
+            place = slice(length) if has_encoder else slice(width - length, width)
+            tokens[row, place], mask[row, place] = torch.tensor(prompts[row].tokens), 1
+        allowed = [
+            None if p.taken_back is None else self._extensions(p.taken_back) for p in prompts
+        ]
+        processors = [FirstTokens(allowed, width), Sampler([p.request for p in prompts])]
         try:
             written = self._network.generate(
-                tokens.to(self._device), attention_mask=mask.to(self._device), max_new_tokens=limit
+                tokens.to(self._device),
+                attention_mask=mask.to(self._device),
+                max_new_tokens=prompts[0].limit,
+                logits_processor=self._library.LogitsProcessorList(processors),
             )
         except torch.OutOfMemoryError:
             raise UsageError("The device is out of memory. Lower --batch-size.") from None
-        for new in written[:, 1 if has_encoder else width :].tolist():
-            end = next((i for i, token in enumerate(new) if token in settings.eos_token_id), None)
-            text = self._tokenizer.decode(new[:end], skip_special_tokens=True)
-            yield Completion(text, end is None)
+        rows = zip(prompts, written[:, 1 if has_encoder else width :].tolist(), strict=True)
+        return {prompt.request: self._completion(prompt, new) for prompt, new in rows}
+
+    def _completion(self, prompt: _Prompt, new: list[int]) -> Completion:
+        ends = self._network.generation_config.eos_token_id
+        end = next((i for i, token in enumerate(new) if token in ends), None)
+        text = self._tokenizer.decode([t for t in new[:end] if t not in self._dropped_tokens])
+        if healed := prompt.taken_back is not None:
+            text = text.removeprefix(self._tokenizer.decode([prompt.taken_back]))
+        text = prompt.opened_thought + text
+        return Completion(
+            text,
+            reached_limit=end is None,
+            has_thoughts=has_thoughts(text),
+            temperature=prompt.request.temperature or 0,
+            prompt_tokens=len(prompt.tokens) + healed,
+            completion_tokens=(len(new) if end is None else end + 1) - healed,
+        )
+
+    @cached_property
+    def _dropped_tokens(self) -> set[int]:
+        """The special tokens, except those by which the reading finds a model's thoughts."""
+        added = self._tokenizer.added_tokens_decoder.items()
+        return {i for i, token in added if token.special and not marks_thoughts(token.content)}
 
     @cached_property
     def _network(self) -> Any:
@@ -135,7 +212,7 @@ class Local(Backend):
             raise UsageError(f"Cannot load hf:{self._name}: {cause}") from error
 
     def _commit(self) -> str:
-        """The hub's cache keeps a model's files in a folder that is named by their commit."""
+        """Find the model's commit, which names the folder of its files in the hub's cache."""
         config = self._library.utils.cached_file(
             self._source, "config.json", revision=self._revision
         )

@@ -4,15 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
-from stifel_factory.core.progress import log
-from stifel_factory.evaluation.language_models.backend import Backend, Completion, Request
-from stifel_factory.evaluation.language_models.cache import ReplyCache
+from stifel_factory.evaluation.language_models.backend import Completion, Request
+from stifel_factory.evaluation.language_models.client import Client
 from stifel_factory.evaluation.language_models.local import Local
 from stifel_factory.evaluation.language_models.prompts import Prompter
 from stifel_factory.evaluation.language_models.server import Served
@@ -35,19 +33,17 @@ def load_language_model(name: str, device: str | None) -> Model:
     if not own_name:
         raise UsageError(f"Name the model after {scheme}:, such as {scheme}:Qwen/Qwen2.5-0.5B.")
     backend = Local(own_name, device) if scheme == "hf" else Served(own_name)
-    replies = cache(lambda: ReplyCache(backend.identity()))
-    return LanguageModel(lambda task: Predictor(), backend=backend, replies=replies)
+    return LanguageModel(lambda task: Predictor(), client=Client(backend))
 
 
 @dataclass(frozen=True, kw_only=True)
 class LanguageModel(Model):
-    backend: Backend
-    replies: Callable[[], ReplyCache]
+    client: Client
     is_pretrained = True
 
     def reading_for(self, task: Task) -> Reading:
         return self.generation.reading or (
-            "prose" if self.backend.chats(self.generation.chat) else "line"
+            "prose" if self.client.backend.chats(self.generation.chat) else "line"
         )
 
     def predictor(self, task: Task, label: str | None) -> Predictor:
@@ -64,7 +60,7 @@ class _Asker(Predictor):
             model.generation,
         )
         self._reading = model.reading_for(task)
-        chat = model.backend.chats(model.generation.chat)
+        chat = model.client.backend.chats(model.generation.chat)
         self._prompter = Prompter(task, label, model.generation.template, chat)
 
     def with_examples(self, rows: Callable[[int], pa.Table]) -> Predictor:
@@ -76,7 +72,7 @@ class _Asker(Predictor):
     def metadata(self) -> Json:
         asked = self._generation.model_dump(include={"examples", "max_tokens"})
         worded = {"chat": self._prompter.chat, "template": self._prompter.template}
-        return self._model.backend.metadata() | worded | asked
+        return self._model.client.backend.metadata() | worded | asked
 
     def answer(self, batch: pa.Table) -> Answers:
         return self.answer_counting(batch, lambda rows: None)
@@ -84,18 +80,15 @@ class _Asker(Predictor):
     def answer_counting(self, batch: pa.Table, advance: Callable[[int], None]) -> Answers:
         limits = (self._max_tokens(sum(map(len, row.values()))) for row in batch.to_pylist())
         requests = list(map(Request, self._prompter.prompts(batch), limits))
-        rows, kept = Counter(requests), self._model.replies() if self._generation.cache else None
+        rows = Counter(requests)
         replies: dict[Request, Completion | Unscorable] = {}
-        if kept and (replies := {asked: r for asked in rows if (r := kept.get(asked))}):
-            log.info("%s of %s replies are from the cache.", f"{len(replies):,}", f"{len(rows):,}")
-            advance(sum(rows[request] for request in replies))
-        if missing := [request for request in rows if request not in replies]:
-            for done in self._model.backend.complete(missing, self._generation.batch_size):
-                for request, reply in done.items():
-                    if kept and isinstance(reply, Completion):
-                        kept.add(request, reply)
-                replies |= done
-                advance(sum(rows[request] for request in done))
+
+        def on_reply(request: Request, reply: Completion | Unscorable) -> None:
+            replies[request] = reply
+            advance(rows[request])
+
+        config = self._generation
+        self._model.client.complete(list(rows), config.batch_size, config.cache, on_reply)
         return np.array([self._marked(replies[request]) for request in requests], object)
 
     def _max_tokens(self, characters: int) -> int:
