@@ -118,7 +118,7 @@ def sleeping_shards(folder, scale, workers):
     with (
         cluster(folder, commands, 100) as hundred,
         patch("stifel_factory.jobs.build.ShardMaker", Sleeper),
-        patch("stifel_factory.jobs.build._require_space"),
+        patch("stifel_factory.jobs.build.require_space"),
     ):
         out = folder / "out"
         measure(None, hundred, out, 100)

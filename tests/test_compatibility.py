@@ -18,9 +18,11 @@ CASES = json.loads((UNFINISHED / "cases.json").read_text())
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in FIXTURES.glob("datasets/*")))
-def test_datasets_of_format_1_still_open(name):
+def test_datasets_of_format_1_still_open(name, tmp_path):
     pubkey = FIXTURES / "key.pub" if name == "signed" else None
-    assert verify(FIXTURES / "datasets" / name, deep=True, pubkey=pubkey).ok
+    assert verify(
+        shutil.copytree(FIXTURES / "datasets" / name, tmp_path / name), deep=True, pubkey=pubkey
+    ).ok
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,12 @@
 """Hugging Face `datasets` and lm-evaluation-harness get each row in its own split."""
 
-import shutil
-
 import pyarrow.parquet as pq
 import pytest
 
-from stifel_factory import DataError, UsageError, build, export, import_file, verify
+from stifel_factory import DataError, UsageError, export, import_file
 from stifel_factory.dataset import Dataset
 from stifel_factory.jobs import split_folder
-from support import ROOT, code_blocks, flip_bit, shard, snapshot
+from support import code_blocks, flip_bit, shard, snapshot
 
 SPLITS = ("train", "validation", "test")
 
@@ -37,24 +35,6 @@ def test_a_corpus_never_offers_held_out_rows_as_train(corpus, load):
     assert load(corpus) == load(corpus, streaming=True) == {"train": rows_in(corpus, "train")}
     for split in SPLITS[1:]:
         assert load(corpus, split) == {split: rows_in(corpus, split)}
-
-
-@pytest.mark.parametrize("mend", ["repair", "build"])
-def test_the_card_of_a_released_corpus_is_mended(mend, load, tmp_path, caplog):
-    folder = shutil.copytree(ROOT / "tests/fixtures/v1/datasets/math", tmp_path / "math")
-    card, manifest = folder / "README.md", Dataset(folder).manifest
-    card.write_text(edited := card.read_text() + "My own words.\n")
-    assert verify(folder).ok and "--repair" in caplog.text and card.read_text() == edited
-    if mend == "repair":
-        verify(folder, repair=True)
-    else:
-        recipe = manifest.recipe
-        build(recipe.generator, manifest.range, folder, options=recipe.options, seed=recipe.seed)
-    caplog.clear()
-    assert verify(folder).digest == manifest.digest and not caplog.text
-    assert card.read_text().endswith("My own words.\n")
-    assert load(folder) == {"train": rows_in(folder, "train")}
-    assert len(rows_in(folder, "train")) < manifest.range.rows
 
 
 def test_an_export_has_a_set_of_files_a_split(corpus, load, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from stifel_factory import DataError, UsageError, build, keygen, verify
 from stifel_factory.shards import parquet
-from support import flip_bit, forge, problems, shard, snapshot
+from support import command, flip_bit, forge, problems, shard, snapshot
 
 FIRST, SECOND = "00000000.parquet", "00000001.parquet"
 
@@ -129,6 +129,15 @@ def test_deep_knows_a_right_row_that_is_not_the_recipes(tmp_path):
     forge(folder, 0, row, **true_row, attack="none", is_stifel=True, is_pythagorean=True)
     [problem] = verify(folder, deep=True).problems
     assert "recipe's rows" in problem.detail
+
+
+def test_the_result_says_whether_the_signature_was_checked(dataset, keys):
+    assert command("verify --quick", dataset)["signature"] == "none"
+    build("stifel", "1:+250k", dataset, key=keys[0])
+    assert command("verify --quick", dataset)["signature"] == "unchecked"
+    assert command("verify --quick", dataset, "--pubkey", keys[1])["signature"] == "trusted"
+    other = keygen(dataset.parent / "other")[1]
+    assert command("verify --quick", dataset, "--pubkey", other)["signature"] == "unchecked"
 
 
 def test_pubkey_needs_a_signature_by_that_key_over_these_rows(dataset, keys, tmp_path):

@@ -14,6 +14,12 @@ from stifel_factory.cli import common
     help="START:STOP (STOP excluded) or START:+COUNT, such as 1:+10M or 1e50:+100k.",
 )
 @click.option("--out", metavar="DIR", help="Default: shards/GENERATOR.")
+@click.option(
+    "--part",
+    metavar="I/N",
+    help="Build only the I-th of N nearly equal parts of the range, for `factory merge` to join. "
+    "--out is then shards/GENERATOR-parts/I by default.",
+)
 @click.option("--seed", type=int, default=0, metavar="N", help="For random rows. Default: 0.")
 @common.set_option("An option of the generator; `factory list GENERATOR` shows them.")
 @common.placement_options()

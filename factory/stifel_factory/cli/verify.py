@@ -5,15 +5,19 @@ import click
 
 from stifel_factory.cli import common
 
+_SIGNATURES = {
+    "trusted": "signed by that key",
+    "unchecked": "signed (--pubkey checks by whom)",
+    "none": "not signed",
+}
+
 
 @click.command("verify")
 @click.argument("path", metavar="DIR")
-@click.option(
-    "--quick", is_flag=True, help="Presence and sizes only: instant, misses a changed bit."
-)
-@click.option("--deep", is_flag=True, help="Also every row's mathematics: slow, catches a forgery.")
+@click.option("--quick", is_flag=True, help="Check only that each file is there and has its size.")
+@click.option("--deep", is_flag=True, help="Also check each row's mathematics, which is slow.")
 @click.option("--repair", is_flag=True, help="Regenerate damaged shards to their recorded digests.")
-@click.option("--pubkey", metavar="FILE", help="Require a signature by this key.")
+@common.pubkey_option
 @common.placement_options()
 @common.plugin_option
 @common.json_option
@@ -29,11 +33,7 @@ def command(as_json: bool, **arguments: Any) -> int:
     ]
     if result.ok:
         size = f"{common.count(result.rows, 'row')} in {common.count(result.shards, 'shard')}"
-        signed = ", signed (--pubkey checks by whom)" if result.signed else ""
-        lines += [
-            f"ok: {size}{', signed by that key' if arguments['pubkey'] else signed}",
-            f"digest {result.digest}",
-        ]
+        lines += [f"ok: {size}, {_SIGNATURES[result.signature]}", f"digest {result.digest}"]
     else:
         advice = " `--repair` regenerates damaged shards."
         helps = not arguments["repair"] and any(p.is_damage for p in result.problems)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.progress import Progress
 from stifel_factory.dataset import Dataset
-from stifel_factory.jobs.repair import warn_of_mixed_card
+from stifel_factory.jobs.repair import mend_leaking_card
 from stifel_factory.tasks.base.scores import rows_by_value
 from stifel_factory.tasks.base.splits import SPLITS
 
@@ -26,7 +26,7 @@ Hashes = NDArray[np.uint64]
 
 def summarise(path: PathLike, every_shard: bool = False) -> dict[str, Any]:
     dataset = Dataset(path)
-    warn_of_mixed_card(dataset.folder)
+    mend_leaking_card(dataset.folder)
     manifest, first = dataset.manifest, dataset.shard(0)
     columns = [field.name for field in first.schema if field.type == pa.bool_()]
     columns += [name for name in _CLASS_COLUMNS if name in first.column_names]

@@ -14,23 +14,25 @@ from stifel_factory.core.ranges import SHARD_ROWS, RowRange
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.dataset import ShardError, ShardReader
 from stifel_factory.jobs.attempts import Later, settle
+from stifel_factory.jobs.user_code import other_rows_error, repeatable_table
 from stifel_factory.shards import parquet
 from stifel_factory.shards.digest import content_digest
 from stifel_factory.shards.folder import Folder
-from stifel_factory.shards.manifest import Entry, Spec, shard_name
+from stifel_factory.shards.manifest import Entry, Spec
 from stifel_factory.tasks.base.generator import Generator
 
 _SAMPLE_ROWS = 10_000
 
 
-class ShardRequest(NamedTuple):
+@dataclass(frozen=True)
+class ShardRequest:
     ordinal: int
     recorded: Entry | None = None
-    """If the shard has been made before, it must come out the same."""
+    """The shard's entry if it has been made before, in which case it must come out the same."""
     present: bool = True
     """Whether a file may lie in its place."""
     unsealed: Entry | None = None
-    """From a record without a checksum. It counts only if the shard is found to match it."""
+    """An entry from a record without a checksum, which counts only if the file matches it."""
 
 
 class Made(NamedTuple):
@@ -48,39 +50,29 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardMaker:
+    """Generates a shard's rows and stores them."""
+
     generator: Generator
     folder: Folder
     spec: Spec
 
-    def __call__(self, order: ShardRequest) -> Made:
-        return settle(self.make(order))
+    def __call__(self, request: ShardRequest) -> Made:
+        return settle(self.make(request))
 
-    def make(self, order: ShardRequest) -> Made | Later[Made]:
-        if fault := recipe_mismatch(self.generator, self.spec.recipe):  # one that joined late
+    def make(self, request: ShardRequest) -> Made | Later[Made]:
+        if fault := recipe_mismatch(self.generator, self.spec.recipe):  # a worker that joined late
             raise DataError(f"A worker on {socket.gethostname()} cannot take this job: {fault}")
-        ordinal, recorded, present, unsealed = order
-        if present and unsealed and self._already_in_place(ordinal, unsealed) == unsealed:
+        ordinal, unsealed = request.ordinal, request.unsealed
+        writer = ShardWriter(self.folder, self.spec)
+        if request.present and unsealed and writer.file_in_place(ordinal, unsealed) == unsealed:
             return Made(ordinal, unsealed, None, reused=True)
         rows = self.spec.range.shard(ordinal)
-        table = self.generator.table(rows)
+        if self.generator.is_built_in or request.recorded:
+            table = self.generator.table(rows)
+        else:
+            table = repeatable_table(self.generator, rows)
         self._spot_check(rows, table)
-        entry = Entry(rows=rows.rows, digest=content_digest(table))
-        if recorded and recorded.digest != entry.digest:
-            raise not_the_recipes_rows(self.folder, ordinal)
-        if self.spec.storage == "virtual":
-            return Made(ordinal, entry, None, reused=entry in (recorded, unsealed))
-        in_place = self._already_in_place(ordinal, entry) if present else None
-        # A file whose hash was recorded must still have it, even if its rows are unharmed.
-        if in_place and (recorded is None or recorded.sha256 in (None, in_place.sha256)):
-            return Made(ordinal, in_place, None, reused=True)
-        footer = parquet.Footer.of(self.spec.recipe, rows, entry.digest)
-        content = memoryview(parquet.encode(table, footer))
-        return Later(partial(self._write, order, _with_file(entry, content), content))
-
-    def _write(self, order: ShardRequest, entry: Entry, content: memoryview) -> Made:
-        claimed = not order.present and self.folder.claim(order.ordinal, content)
-        staged = None if claimed else self.folder.stage(content)
-        return Made(order.ordinal, entry, staged, reused=False)
+        return writer.store(request, table)
 
     def preflight(self) -> str | None:
         if self.spec.storage == "stored" and not self.folder.is_the_writers():
@@ -93,8 +85,39 @@ class ShardMaker:
             if wrong := self.generator.first_wrong_row(rows.start + offset, table.slice(offset, 1)):
                 raise DataError(f"The generator {self.generator.name} fails its check: {wrong}")
 
-    def _already_in_place(self, ordinal: int, entry: Entry) -> Entry | None:
-        """A file that a killed build committed and had no time to record, if it is right."""
+
+@dataclass(frozen=True)
+class ShardWriter:
+    """Puts a shard into a dataset's folder, unless the right file is there already."""
+
+    folder: Folder
+    spec: Spec
+
+    def store(self, request: ShardRequest, table: pa.Table) -> Made | Later[Made]:
+        ordinal, recorded = request.ordinal, request.recorded
+        entry = Entry(rows=table.num_rows, digest=content_digest(table))
+        if recorded and recorded.digest != entry.digest:
+            raise other_rows_error(self.folder, ordinal)
+        if self.spec.storage == "virtual":
+            return Made(ordinal, entry, None, reused=entry in (recorded, request.unsealed))
+        in_place = self.file_in_place(ordinal, entry) if request.present else None
+        # A file whose hash was recorded must still have it, even if its rows are unharmed.
+        if in_place and (recorded is None or recorded.sha256 in (None, in_place.sha256)):
+            return Made(ordinal, in_place, None, reused=True)
+        footer = parquet.Footer.of(self.spec.recipe, self.spec.range.shard(ordinal), entry.digest)
+        content = memoryview(parquet.encode(table, footer))
+        return Later(partial(self.write, request, _with_file(entry, content), content))
+
+    def write(self, request: ShardRequest, entry: Entry, content: bytes | memoryview) -> Made:
+        claimed = not request.present and self.folder.claim(request.ordinal, content)
+        staged = None if claimed else self.folder.stage(content)
+        return Made(request.ordinal, entry, staged, reused=False)
+
+    def file_in_place(self, ordinal: int, entry: Entry) -> Entry | None:
+        """Return the entry of the file in the shard's place, if it holds the right rows.
+
+        A killed job may have committed such a file and had no time to record it.
+        """
         try:
             if not (content := self.folder.read_shard(ordinal)):
                 return None
@@ -110,21 +133,14 @@ def not_shared(folder: Folder) -> str:
 
 
 def recipe_mismatch(generator: Generator, recipe: Recipe) -> str | None:
-    """On a worker, the generator's class is the one installed there."""
+    """Return how the generator that a worker has installed differs from the job's."""
     if generator.recipe == recipe:
         return None
     return f"its {generator.recipe.difference(recipe)}. Install the same release everywhere."
 
 
-def not_the_recipes_rows(folder: Folder, ordinal: int) -> DataError:
-    return DataError(
-        f"The recipe does not give the digest recorded for {shard_name(ordinal)} in {folder}: "
-        "the dataset was altered, or its generator has changed. Build into a new folder."
-    )
-
-
 def estimate(generator: Generator, rows: RowRange, stored: bool) -> Estimate:
-    """Time and size, from a sample of the range."""
+    """Estimate a shard's time and size from a sample of the range."""
     if rows.shard_count == 1:
         return Estimate(0, 0)  # the sample would be a good part of the job
     # Near the middle, where numbers are of typical length, but not at a round one: those pack well.

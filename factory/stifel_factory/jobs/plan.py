@@ -1,9 +1,10 @@
-"""What a build may do to a folder, given what is there. Reads only, and refuses with the reason."""
+"""Planning a build: which shards of a folder can be kept, or why the folder is refused."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,19 +30,21 @@ class Plan:
     previous: Manifest | None
     unfinished: bool
     sizes: Sizes
-    """Of the files under data/."""
+    """The sizes of the files under data/."""
+    made: Entries
+    """The shards that the manifest or the journal lists."""
     recorded: Entries
-    """Shards whose digest is known."""
+    """Those of them that belong to the new range. A short last shard does not, if it grows."""
     reusable: Entries
-    """Those among them that need no work."""
+    """Those of them that need no work."""
     unsealed: dict[int, Entry]
-    """What records without a checksum say."""
+    """The entries of records that have no checksum."""
 
     @cached_property
-    def order_count(self) -> int:
+    def request_count(self) -> int:
         return int((self.reusable.rows == 0).sum())
 
-    def orders(self) -> Iterator[ShardRequest]:
+    def requests(self) -> Iterator[ShardRequest]:
         for ordinal in map(int, np.flatnonzero(self.reusable.rows == 0)):
             recorded, present = self.recorded.get(ordinal), shard_name(ordinal) in self.sizes
             yield ShardRequest(
@@ -50,7 +53,7 @@ class Plan:
 
 
 def refuse_foreign_folder(folder: Folder) -> None:
-    """Safe to call without the lock, so that a stranger's folder is left untouched."""
+    """Refuse a folder that is not a dataset's. It needs no lock, so it leaves no trace."""
     if folder.store.is_file(""):
         raise UsageError(f"{folder} is a file, not a folder. {_ELSEWHERE}")
     if others := folder.foreign_work():
@@ -72,8 +75,13 @@ def refuse_foreign_folder(folder: Folder) -> None:
         )
 
 
-def make_plan(folder: Folder, asked: Spec, key: SigningKey | None, reuse: bool) -> Plan:
-    """Without `reuse`, every shard is made and compared with the file that is there."""
+def make_plan(
+    folder: Folder, asked: Spec, key: SigningKey | None, reuse: bool, trust_unsealed: bool
+) -> Plan:
+    """Plan how the folder becomes the dataset `asked`. It only reads.
+
+    Without `reuse`, every shard is made and compared with the file that is there.
+    """
     previous, unfinished, sizes = folder.manifest(), folder.spec(), folder.data_sizes()
     record_names = folder.record_names()
     if not (previous or sizes or record_names):
@@ -84,7 +92,9 @@ def make_plan(folder: Folder, asked: Spec, key: SigningKey | None, reuse: bool) 
         raise UsageError(f"{folder} stores its rows, so it cannot be --virtual. {_ELSEWHERE}")
 
     vouched = previous.shards if previous else Entries()
-    known, unsealed = _read_journal(folder, unfinished, record_names, vouched)
+    known, unsealed = Entries.of(vouched), dict[int, Entry]()
+    if unfinished:
+        known, unsealed, _ = read_journal(folder, unfinished, record_names, vouched)
     stop = _final_stop(folder, asked, previous, unfinished, known, sizes)
     rows = RowRange(asked.range.start, stop)
     spec = Spec.of(asked.recipe, rows, asked.storage)
@@ -97,7 +107,8 @@ def make_plan(folder: Folder, asked: Spec, key: SigningKey | None, reuse: bool) 
     for ordinal in known.ordinals():
         entry, listed, due = known[ordinal], vouched.get(ordinal), rows.shard(ordinal).rows
         if listed and listed.rows == due and (entry.rows, entry.digest) != (due, listed.digest):
-            entry = listed  # a record is not signed, and must not overrule the manifest
+            # A record is not signed, and must not overrule the manifest.
+            known[ordinal] = entry = listed
         if entry.rows != due:
             continue  # the last shard of a narrower range, which is made anew
         recorded[ordinal] = entry
@@ -105,24 +116,30 @@ def make_plan(folder: Folder, asked: Spec, key: SigningKey | None, reuse: bool) 
         is_done = is_stored if spec.storage == "stored" else entry.size is None
         if reuse and is_done and (not key or (signed_before and entry == listed)):
             reusable[ordinal] = entry
-    if key or not reuse:
+    if key or not (reuse and trust_unsealed):
         unsealed = {}
-    return Plan(spec, previous, unfinished is not None, sizes, recorded, reusable, unsealed)
+    return Plan(spec, previous, unfinished is not None, sizes, known, recorded, reusable, unsealed)
 
 
-def _read_journal(
-    folder: Folder, unfinished: Spec | None, names: list[str], vouched: Entries
-) -> tuple[Entries, dict[int, Entry]]:
-    """The manifest's entries with the sealed records over them, and the unsealed records."""
-    known, unsealed = Entries.of(vouched), dict[int, Entry]()
-    for record in folder.records(unfinished, names) if unfinished else ():
+class Journal(NamedTuple):
+    entries: Entries
+    """The manifest's entries, with those of the sealed records laid over them."""
+    unsealed: dict[int, Entry]
+    rows_per_second: int | None
+    """The speed of the last job that wrote a record."""
+
+
+def read_journal(folder: Folder, unfinished: Spec, names: list[str], listed: Entries) -> Journal:
+    known, unsealed, rate = Entries.of(listed), dict[int, Entry](), None
+    for record in folder.records(unfinished, names):
         if not record.sealed:
             unsealed |= record.entries
             continue
         known.extend(Entries(max(0, max(record.entries) + 1 - len(known))))
         for ordinal, entry in record.entries.items():
             known[ordinal] = entry
-    return known, unsealed
+        rate = record.rows_per_second
+    return Journal(known, unsealed, rate)
 
 
 def _require_same_rows(folder: Folder, existing: Header, asked: Spec) -> None:
@@ -149,7 +166,7 @@ def _final_stop(
     known: Entries,
     sizes: Sizes,
 ) -> int:
-    """A dataset never shrinks: it ends no earlier than the rows already made."""
+    """Return where the dataset will end. It never shrinks below the rows already made."""
     start = asked.range.start
     made = max(
         (start + i * SHARD_ROWS + known[i].rows for i in known.ordinals()[-1:]), default=start
@@ -173,7 +190,7 @@ def _stop_of_unlisted_files(
     unfinished: Spec | None,
     sizes: Sizes,
 ) -> int:
-    """How far the files under data/ reach. Refuses any that is not this dataset's."""
+    """Return how far the files under data/ reach, and refuse any of another dataset."""
     ordinals = {
         name: ordinal_of(name) if size is not None else None for name, size in sizes.items()
     }

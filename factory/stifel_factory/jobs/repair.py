@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
 
-from stifel_factory.core.errors import DataError
+from stifel_factory.core.errors import DataError, FactoryError
 from stifel_factory.core.progress import log
 from stifel_factory.jobs.make import Made, ShardMaker, ShardRequest, estimate
 from stifel_factory.jobs.runner import Failure, Placement, map_shards
@@ -16,21 +16,21 @@ from stifel_factory.tasks.base.registry import generator_for
 
 @dataclass(frozen=True)
 class _Mender:
-    """One shard that cannot be made again does not stop the others."""
+    """Makes a shard again. One that cannot be made does not stop the others."""
 
     maker: ShardMaker
 
-    def __call__(self, order: ShardRequest) -> Made | Failure:
+    def __call__(self, request: ShardRequest) -> Made | Failure:
         try:
-            return self.maker(order)
+            return self.maker(request)
         except DataError as error:
-            return Failure(order, str(error))
+            return Failure(request, str(error))
 
 
 def repair_shards(
     folder: Folder, manifest: Manifest, names: Collection[str], placement: Placement
 ) -> dict[str, str]:
-    """Mend the named shards, under the folder's lock. Returns why not, for each that it cannot."""
+    """Mend the named shards under the folder's lock. Return the cause for each that stays bad."""
     generator = generator_for(manifest.recipe)
     if not generator.regenerable:
         raise DataError("imported rows cannot be regenerated; run the same import again")
@@ -38,48 +38,48 @@ def repair_shards(
     maker, entries = ShardMaker(generator, folder, spec), Entries.of(manifest.shards)
     folder.take_over()
     sizes, ordinals = folder.data_sizes(), sorted({ordinal_of(name) or 0 for name in names})
-    orders = [ShardRequest(i, entries[i], present=shard_name(i) in sizes) for i in ordinals]
+    requests = [ShardRequest(i, entries[i], present=shard_name(i) in sizes) for i in ordinals]
     refusals = {}
     results = map_shards(
         _Mender(maker),
-        orders,
-        count=len(orders),
+        requests,
+        count=len(requests),
         seconds_each=estimate(generator, spec.range, stored=True).seconds_a_shard,
         placement=placement,
         preflight=maker.preflight,
     )
-    folder.open_work()
-    try:
-        with closing(results):
-            for made in results:
-                if isinstance(made, Failure):
-                    refusals[shard_name(made.item.ordinal)] = made.cause
-                    continue
-                if made.staged:
-                    folder.commit(made.staged, made.ordinal)
-                entries[made.ordinal] = made.entry
+    with folder.working(), closing(results):
+        for made in results:
+            if isinstance(made, Failure):
+                refusals[shard_name(made.item.ordinal)] = made.cause
+                continue
+            if made.staged:
+                folder.commit(made.staged, made.ordinal)
+            entries[made.ordinal] = made.entry
         # Another pyarrow writes other bytes for the same rows. Digest and signature stay.
-        if len(refusals) < len(orders):
+        if len(refusals) < len(requests):
             folder.publish(manifest.model_copy(update={"shards": entries}))
-    finally:
-        folder.close_work()
     return refusals
 
 
-def warn_of_mixed_card(folder: Folder) -> None:
-    if folder.card_mixes_splits():
+def mend_card(folder: Folder, manifest: Manifest) -> None:
+    """Bring the card up to date. The caller holds the folder's lock."""
+    if text := folder.due_card(manifest):
+        with folder.working():
+            folder.write_card(text)
+        log.info(f"Updated {folder}/README.md, so that `load_dataset` gets the right rows.")
+
+
+def mend_leaking_card(folder: Folder) -> None:
+    """Mend a card that offers held-out rows as `train`, for a command that otherwise only reads."""
+    if not folder.card_mixes_splits():
+        return
+    try:
+        with folder.store.sole_writer():
+            if manifest := folder.manifest():
+                mend_card(folder, manifest)
+    except FactoryError as error:
         log.warning(
-            f"By {folder}/README.md, Hugging Face `datasets` loads held-out rows as `train`. "
-            f"`factory verify {folder} --repair` mends that."
+            f"{folder}/README.md makes Hugging Face `datasets` load held-out rows as `train`, and "
+            f"could not be mended. A copy made by `factory merge` has a sound card. {error}"
         )
-
-
-def mend_card(folder: Folder) -> None:
-    """Under the folder's lock."""
-    if folder.card_mixes_splits():
-        folder.open_work()
-        try:
-            folder.write_card()
-        finally:
-            folder.close_work()
-        log.info(f"{folder}/README.md now keeps the splits apart for Hugging Face `datasets`.")

@@ -1,10 +1,10 @@
-"""`verify`: hold a dataset against its manifest, and with `repair` make damaged shards again."""
+"""`verify`: compare a dataset with its manifest, and with `repair` make damaged shards again."""
 
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Unpack
+from typing import Literal, Unpack
 
 from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.files import PathLike
@@ -12,12 +12,14 @@ from stifel_factory.core.progress import Progress
 from stifel_factory.dataset import ShardReader, incomplete_reason, require_dataset
 from stifel_factory.jobs.check import Level, Problem, ShardChecker
 from stifel_factory.jobs.placement import PlacementArguments
-from stifel_factory.jobs.repair import mend_card, repair_shards, warn_of_mixed_card
+from stifel_factory.jobs.repair import mend_card, mend_leaking_card, repair_shards
 from stifel_factory.jobs.runner import Failure, Placement, map_shards
 from stifel_factory.shards.folder import DamagedManifestError, DamagedSpecError, Folder
 from stifel_factory.shards.manifest import Manifest, ordinal_of, shard_name
 from stifel_factory.shards.signature import load_public_key, signature_fault
 from stifel_factory.shards.store import Sizes
+
+SignatureState = Literal["trusted", "unchecked", "none"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class VerifyResult:
     rows: int = 0
     shards: int = 0
     signed: bool = False
+    signature: SignatureState = "none"
+    """`trusted` only if it is by the key `pubkey`. Any other signature is `unchecked`."""
     repaired: list[str] = field(default_factory=list)
 
     @property
@@ -67,11 +71,15 @@ def verify(
             problems.insert(0, Problem("signature", None, fault))
         elif repair:
             problems, repaired = _repair(folder, manifest, problems, placement)
-            mend_card(folder)
-        warn_of_mixed_card(folder)
+            mend_card(folder, manifest)
+        else:
+            mend_leaking_card(folder)
     signed = manifest.signature is not None
+    signature: SignatureState = "unchecked" if signed else "none"
+    if public_key and not fault:
+        signature = "trusted"
     rows, shards = manifest.range.rows, len(manifest.shards)
-    return VerifyResult(problems, manifest.digest, rows, shards, signed, repaired)
+    return VerifyResult(problems, manifest.digest, rows, shards, signed, signature, repaired)
 
 
 def _read_manifest(folder: Folder) -> Manifest | Problem:
@@ -146,7 +154,7 @@ def _read_shards(
 def _repair(
     folder: Folder, manifest: Manifest, problems: list[Problem], placement: Placement
 ) -> tuple[list[Problem], list[str]]:
-    """The problems that remain, and the shards that were mended."""
+    """Return the problems that remain, and the shards that were mended."""
     damaged = {p.shard for p in problems if p.shard and p.is_damage}
     if not damaged:
         return problems, []

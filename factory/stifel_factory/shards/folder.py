@@ -8,7 +8,7 @@ store takes claims, fills a place that is empty.
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from stifel_factory.core.errors import DataError, FactoryError, UsageError
@@ -28,7 +28,7 @@ from stifel_factory.shards.store import AccessError, Sizes, Store
 
 DATA, MANIFEST = "data", "manifest.json"
 
-_CARD, _WORK = "README.md", ".build"
+_CARD, _CODE, _WORK = "README.md", ".code", ".build"
 _STAGING, _RECORDS, _SPEC = f"{_WORK}/staging", f"{_WORK}/records", f"{_WORK}/target.json"
 _RECORD_NAME = re.compile(r"([0-9]+)(-\w+)?\.json")
 _BYTES_THAT_HOLD_A_FOOTER = 2**20
@@ -69,22 +69,52 @@ class Folder:
         return self.store.read(f"{DATA}/{shard_name(ordinal)}")
 
     def footer(self, name: str) -> parquet.Footer | None:
-        """Of the file `name` under data/; None for anything but a shard."""
+        """Return the footer of a file under data/, or None for anything but a shard."""
         try:
             return parquet.read_footer(self.store.read(f"{DATA}/{name}", _BYTES_THAT_HOLD_A_FOOTER))
         except OSError:
             return None
 
-    def card_mixes_splits(self) -> bool:
-        """Whether the card offers held-out rows as `train`. `write_card` mends that."""
+    def card(self) -> str | None:
         try:
-            return card.offers_every_row_as_train(self.store.read(_CARD)) and self._has_splits()
+            return self.store.read(_CARD).decode(errors="surrogateescape")
+        except FileNotFoundError:
+            return None
+
+    def due_card(self, manifest: Manifest, template: str | None = None) -> str | None:
+        """Return the card that this dataset should have, or None if the card needs no change.
+
+        A folder that has no card gets one from `template`, another dataset's card, if it is given.
+        """
+        if manifest.storage == "virtual":
+            return None
+        try:
+            found, has_splits = self.card(), self._has_splits()
+        except parquet.UNREADABLE:
+            return None  # the first shard is damaged, and its repair writes the card
+        if (text := template if found is None else found) is None:
+            return card.new_card(manifest.digest, has_splits)
+        text = card.updated_card(text, manifest.digest, has_splits)
+        return None if text == found else text
+
+    def card_mixes_splits(self) -> bool:
+        """Whether the card offers held-out rows as `train`."""
+        try:
+            found = self.card()
+            return bool(found and card.offers_every_row_as_train(found) and self._has_splits())
         except (FactoryError, *parquet.UNREADABLE):
             return False
 
     def _has_splits(self) -> bool:
         tail = self.store.read(f"{DATA}/{shard_name(0)}", _BYTES_THAT_HOLD_A_FOOTER)
         return parquet.has_splits(tail)
+
+    def code_digest(self) -> str:
+        """Return the digest of the user's code that made the shards, or "" if none is known."""
+        try:
+            return self.store.read(_CODE).decode(errors="replace").strip()
+        except (FileNotFoundError, AccessError):  # a public bucket refuses to say what it lacks
+            return ""
 
     def data_sizes(self) -> Sizes:
         return sizes_without_litter(self.store, DATA)
@@ -99,17 +129,16 @@ class Folder:
         return self.store.is_file(MANIFEST)
 
     def foreign_names(self) -> list[str]:
-        """What lies at the top of the folder and is not a build's own."""
-        own = {LOCK, _WORK, MANIFEST, *SYSTEM_FILES}
+        """Return the names at the top of the folder that no build has written."""
+        own = {LOCK, _CODE, _WORK, MANIFEST, *SYSTEM_FILES}
         if not self.store.is_file(DATA):
             own.add(DATA)
-        with suppress(FileNotFoundError):
-            if card.MARKER.encode() in self.store.read(_CARD):
-                own.add(_CARD)
+        if card.MARKER in (self.card() or ""):
+            own.add(_CARD)
         return sorted(self.store.names("") - own)
 
     def foreign_work(self) -> list[str]:
-        """The same for .build, which a build clears and which other tools use too."""
+        """Return such names under .build, which a build clears and other tools use too."""
         own = {Path(name).name for name in (_STAGING, _RECORDS, _SPEC)}
         return sorted(self.store.names(_WORK) - own - SYSTEM_FILES)
 
@@ -131,7 +160,7 @@ class Folder:
             ) from None
 
     def spec(self) -> Spec | None:
-        """Set from before a build's first shard until after its manifest."""
+        """Return the target of the unfinished build, if there is one."""
         try:
             return journal.parse_spec(self.store.read(_SPEC))
         except FileNotFoundError:
@@ -147,7 +176,7 @@ class Folder:
             ) from None
 
     def record_names(self) -> list[str]:
-        """Oldest first."""
+        """Return the names of the journal's records, the oldest first."""
         return sorted(filter(_RECORD_NAME.fullmatch, self.store.names(_RECORDS)))
 
     def records(self, spec: Spec, names: list[str]) -> Iterator[journal.JournalRecord]:
@@ -160,7 +189,7 @@ class Folder:
                 log.warning(f"{self}/{_RECORDS}/{name} is damaged, so its shards are made again.")
 
     def recorded(self, seen: set[str]) -> dict[int, Entry]:
-        """The running build's shards. Skips the records named in `seen`, and adds the rest."""
+        """Return the shards of the records that are not in `seen`, and add those to it."""
         names = [name for name in self.record_names() if name not in seen]
         entries: dict[int, Entry] = {}
         if names and (spec := self.spec()):
@@ -170,7 +199,7 @@ class Folder:
         return entries
 
     def is_the_writers(self) -> bool:
-        """On a worker: whether this is the very folder that the job's client has opened."""
+        """Whether a worker sees the same folder as the job's client."""
         return self.store.is_file(self._permit)
 
     def stage(self, content: bytes | memoryview) -> str:
@@ -186,7 +215,7 @@ class Folder:
     # Writing: only under the store's lock
 
     def take_over(self) -> None:
-        """Before looking at the folder: end the permit of an earlier job's workers."""
+        """Stop an earlier job's workers from writing. Call it before looking at the folder."""
         try:
             self.spec()
         except DamagedSpecError:
@@ -194,8 +223,19 @@ class Folder:
             self.store.delete(_SPEC)
         self._discard_staged()
 
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Provide the staging folder that each write below needs, and clear it afterwards."""
+        try:
+            self.open_work()
+            yield
+        finally:
+            try:
+                self._discard_staged()
+            except FactoryError as error:  # which must not hide the job's own result or error
+                log.warning(f"{self}/{_WORK} could not be cleared; the next job will try. {error}")
+
     def open_work(self) -> None:
-        """After `take_over`."""
         for folder in (_WORK, _STAGING, _RECORDS):
             self.store.make_folder(folder)
         numbers = (int(re.split("[-.]", name)[0]) for name in self.record_names())
@@ -210,38 +250,33 @@ class Folder:
     def commit(self, staged: str, ordinal: int) -> None:
         self.store.move(f"{_STAGING}/{staged}", f"{DATA}/{shard_name(ordinal)}")
 
-    def record(self, spec: Spec, entries: dict[int, Entry]) -> None:
+    def record(self, spec: Spec, entries: dict[int, Entry], rows_per_second: int) -> None:
         """Add an immutable record of committed shards."""
         self.store.sync(DATA)  # a record must never outlive the moves it speaks of
         name = f"{_RECORDS}/{self._next_record:08}-{uuid.uuid4().hex[:8]}.json"
-        self.store.replace(name, journal.encode_record(spec, entries), _STAGING)
+        self.store.replace(name, journal.encode_record(spec, entries, rows_per_second), _STAGING)
         self._next_record += 1
 
-    def write_card(self) -> None:
-        if _CARD not in self.store.names(""):
-            try:
-                has_splits = self._has_splits()
-            except parquet.UNREADABLE:
-                return  # the first shard is damaged, and its repair writes the card
-            self.store.replace(_CARD, card.new_card(has_splits), _STAGING)
-        elif self.card_mixes_splits():
-            self.store.replace(_CARD, card.with_splits(self.store.read(_CARD)), _STAGING)
+    def write_code_digest(self, digest: str) -> None:
+        """Note the code that makes every shard in the folder, once that has been checked."""
+        if digest == self.code_digest():
+            return
+        if digest:
+            self.store.replace(_CODE, f"{digest}\n".encode(), _STAGING)
+        else:
+            self.store.delete(_CODE)
 
-    def publish(self, manifest: Manifest) -> None:
-        """Write the manifest, which ends the build."""
+    def write_card(self, text: str) -> None:
+        self.store.replace(_CARD, text.encode(errors="surrogateescape"), _STAGING)
+
+    def publish(self, manifest: Manifest, card_template: str | None = None) -> None:
+        """Write the card and then the manifest, which ends the build."""
         self.store.sync(DATA)
-        if manifest.storage == "stored":
-            self.write_card()
+        if text := self.due_card(manifest, card_template):
+            self.write_card(text)
         self.store.replace(MANIFEST, manifest.encode(), _STAGING)
         self.store.delete(_SPEC)
         self.store.sync(_WORK)
-
-    def close_work(self) -> None:
-        """After a job, whose own result or error must not be hidden by one more."""
-        try:
-            self._discard_staged()
-        except FactoryError as error:
-            log.warning(f"{self}/{_WORK} could not be cleared, and the next job will try. {error}")
 
     def _discard_staged(self) -> None:
         """Clear what is half done. Records are kept while they belong to a spec."""

@@ -1,4 +1,4 @@
-"""The files in which an unfinished build notes its aim and its shards.
+"""The files in which an unfinished build notes its target and its shards.
 
 Each is sealed with a checksum. Those of journal version 1 have neither a version nor a checksum.
 """
@@ -22,6 +22,8 @@ class JournalRecord(NamedTuple):
     entries: dict[int, Entry]
     sealed: bool
     """If not, an entry may be damaged, and counts only once its shard has been found to match."""
+    rows_per_second: int | None = None
+    """The speed of the job when it wrote the record."""
 
 
 def encode_spec(spec: Spec) -> bytes:
@@ -34,9 +36,10 @@ def parse_spec(content: bytes) -> Spec:
     return Spec.model_validate_json(content if sealed is None else json.dumps(sealed))
 
 
-def encode_record(spec: Spec, entries: dict[int, Entry]) -> bytes:
+def encode_record(spec: Spec, entries: dict[int, Entry], rows_per_second: int) -> bytes:
     shards = _ENTRIES.dump_python(entries, mode="json", exclude_none=True)
-    return canonical_json(seal(_VERSION | {"origin": _origin(spec), "shards": shards}))
+    record = {"origin": _origin(spec), "shards": shards, "rows_per_second": rows_per_second}
+    return canonical_json(seal(_VERSION | record))
 
 
 def parse_record(spec: Spec, content: bytes) -> JournalRecord:
@@ -45,11 +48,12 @@ def parse_record(spec: Spec, content: bytes) -> JournalRecord:
         return JournalRecord(_ENTRIES.validate_json(content), sealed=False)
     if sealed["origin"] != _origin(spec):
         raise ValueError("it belongs to another dataset")
-    return JournalRecord(_ENTRIES.validate_python(sealed["shards"]), sealed=True)
+    entries = _ENTRIES.validate_python(sealed["shards"])
+    return JournalRecord(entries, True, sealed.get("rows_per_second"))
 
 
 def _unsealed(content: bytes) -> dict[str, Any] | None:
-    """None for version 1. Its parsers refuse the keys of version 2, so damage cannot lead there."""
+    """Return None for version 1, whose parsers refuse a damaged file of version 2."""
     document = json.loads(content)
     if not (isinstance(document, dict) and _VERSION.items() <= document.items()):
         return None
@@ -57,5 +61,5 @@ def _unsealed(content: bytes) -> dict[str, Any] | None:
 
 
 def _origin(header: Header) -> str:
-    """What fixes the rows of shard i, however far the range reaches."""
+    """Hash what fixes the rows of shard i, however far the range reaches."""
     return hashlib.sha256(canonical_json([header.recipe.as_json(), header.start])).hexdigest()

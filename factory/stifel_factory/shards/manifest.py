@@ -55,7 +55,7 @@ class Signature(Document):
 
 
 class Header(Document):
-    """A recipe over a range: how a manifest, a shard's footer and a build's spec begin."""
+    """A recipe and a range, which a manifest, a shard's footer and a build's spec all have."""
 
     format_version: Literal[1]
     recipe: Recipe
@@ -74,7 +74,7 @@ class Header(Document):
 
 
 class Spec(Header):
-    """What a build sets out to make."""
+    """The dataset that a build sets out to make."""
 
     storage: Storage
 
@@ -105,7 +105,7 @@ class Manifest(Spec):
 
     @classmethod
     def parse(cls, content: bytes) -> "Manifest":
-        """The shards are read piece by piece, as all at once they would take 1.4 KB each."""
+        """Parse a manifest piece by piece, because all at once each shard would take 1.4 KB."""
         # The last such key: a generator's option may have that name too.
         start = max((found.end() for found in _SHARD_LIST.finditer(content)), default=0)
         stop = max(start, content.find(b"]", start)) if start else 0
@@ -123,13 +123,16 @@ class Manifest(Spec):
                     ) from None
             raise DataError(first_fault(error)) from None
 
+    def signed(self, signature: Signature | None) -> "Manifest":
+        return self.model_copy(update={"signature": signature})
+
     def encode(self) -> bytes:
-        """JSON with one shard a line, so that it stays readable at 100,000 shards."""
+        """Return JSON with one shard a line, so that it stays readable at 100,000 shards."""
         text, comma = BytesIO(), ""
         head = json.dumps(self.as_json(), indent=2).removesuffix("\n}")
         text.write(f'{head},\n  "shards": ['.encode())
-        for entry in self.shards:
-            text.write(f"{comma}\n    {json.dumps(entry.as_json())}".encode())
+        for entry in self.shards.as_json_texts():
+            text.write(f"{comma}\n    {entry}".encode())
             comma = ","
         text.write(b"\n  ]\n}\n")
         return text.getvalue()
@@ -161,11 +164,11 @@ def _parse_entries(content: bytes, start: int, stop: int) -> Entries:
 
 
 class NewerFormatError(DataError):
-    """Not damage: a later release wrote this."""
+    """The dataset was written by a later release, and is not damaged."""
 
 
 def dataset_digest(header: Header, shards: Iterable[Entry]) -> str:
-    """Covers what the rows are, and not how or whether they are stored."""
+    """Return the digest of what the rows are, whether and however they are stored."""
     identity = {
         "format_version": header.format_version,
         "recipe": header.recipe.as_json(),

@@ -1,6 +1,6 @@
 """The generator contract: row i depends on the recipe and on i, and on nothing else."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
@@ -94,7 +94,12 @@ class Generator(Options):
     @property
     def is_built_in(self) -> bool:
         """Whether no code of a user's has a part in the rows."""
-        return is_own(type(self))
+        return not self.user_code
+
+    @property
+    def user_code(self) -> list[Callable[..., Any]]:
+        """The classes and functions of a user's that have a part in the rows."""
+        return [] if is_own(type(self)) else [type(self)]
 
     @classmethod
     def former_defaults(cls) -> dict[str, object]:

@@ -1,7 +1,7 @@
 """The hard-negative dataset: Stifel triples, mixed with attacks on them."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -96,8 +96,9 @@ class Hnd(Generator):
             )
 
     @property
-    def is_built_in(self) -> bool:
-        return super().is_built_in and all(attack.is_built_in for attack in self._chosen)
+    def user_code(self) -> list[Callable[..., Any]]:
+        functions = [attack.user_function for attack in self._chosen]
+        return [*super().user_code, *filter(None, functions)]
 
     def _block(self, start: int, stop: int) -> pa.Table:
         count, unattacked = stop - start, len(self._chosen)

@@ -51,7 +51,11 @@ class Attack(NamedTuple):
 
     @property
     def is_built_in(self) -> bool:
-        return not isinstance(self.apply, _Guarded)
+        return self.user_function is None
+
+    @property
+    def user_function(self) -> AttackFunction | None:
+        return self.apply.function if isinstance(self.apply, _Guarded) else None
 
     @property
     def summary(self) -> str:
