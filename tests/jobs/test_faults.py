@@ -46,7 +46,7 @@ def test_a_stopped_build_is_incomplete_and_resumes(stop, workers, status, flaky)
     switch.unlink()
     finished = factory_json(*command, env=WITH_TEST_PLUGINS)
     assert (finished["digest"], finished["reused"]) == (digest, done)
-    assert sorted(set(os.listdir(out)) - {".lock"}) == ["README.md", "data", "manifest.json"]
+    assert set(os.listdir(out)) - {".lock"} == {".code", "README.md", "data", "manifest.json"}
 
 
 @pytest.mark.parametrize("widening", [False, True])

@@ -108,7 +108,7 @@ def _configs(card: str) -> list[Config] | None:
 
 def _with_configs(card: str, configs: list[Config]) -> str:
     """Replace the key `configs`, and leave every other line as it is."""
-    text = yaml.safe_dump({"configs": configs}, sort_keys=False, allow_unicode=True, width=200)
+    text: str = yaml.safe_dump({"configs": configs}, sort_keys=False, allow_unicode=True, width=200)
     if not (found := _FRONT_MATTER.match(card)):
         return f"---\n{text}---\n{card}"
     # The key's value goes on over lines that are indented or are items of a list.
