@@ -13,9 +13,14 @@ x-job: &job
 services:
   scheduler:
     <<: *service
-    command: dask scheduler --host scheduler --port 8786 --dashboard-address scheduler:8787
-    # The scheduler runs any code for anyone who reaches it.
-    ports: ["127.0.0.1:8786:8786", "127.0.0.1:8787:8787"]
+    # The scheduler runs any code for whoever has this key, which it makes on its first start.
+    command: >-
+      sh -c "test -f /data/cluster.pem ||
+      openssl req -x509 -newkey rsa:3072 -nodes -days 3650 -subj /CN=cluster
+      -keyout /data/cluster.key -out /data/cluster.pem;
+      exec dask scheduler --host scheduler --port 8786 --dashboard-address scheduler:8787
+      --tls-ca-file /data/cluster.pem --tls-cert /data/cluster.pem --tls-key /data/cluster.key"
+    ports: ["127.0.0.1:8787:8787"]  # the dashboard alone
     restart: unless-stopped
     healthcheck:
       test: python -c "import urllib.request as web; web.urlopen('http://scheduler:8787/health')"
@@ -24,7 +29,9 @@ services:
 
   worker:
     <<: *service
-    command: factory worker tcp://scheduler:8786 --workers 1
+    command: >-
+      factory worker tls://scheduler:8786 --workers 1
+      --tls-ca-file /data/cluster.pem --tls-cert /data/cluster.pem --tls-key /data/cluster.key
     # Not --scale, which the next `docker compose run` would undo.
     deploy:
       replicas: ${WORKERS:-1}
@@ -32,17 +39,23 @@ services:
       scheduler: {condition: service_healthy}
     restart: unless-stopped
     healthcheck:
-      test: python -c "import distributed as d; d.Client('tcp://scheduler:8786').wait_for_workers(1, 5)"
+      test: >-
+        python -c "import json, urllib.request as web;
+        assert json.load(web.urlopen('http://scheduler:8787/json/counts.json'))['workers']"
       interval: 15s
       start_period: 30s
 
   build:
     <<: *job
-    command: factory build hnd --range ${RANGE:-1:+10M} --out /data/hnd --scheduler tcp://scheduler:8786
+    command: >-
+      factory build hnd --range ${RANGE:-1:+10M} --out /data/hnd --scheduler tls://scheduler:8786
+      --tls-ca-file /data/cluster.pem --tls-cert /data/cluster.pem --tls-key /data/cluster.key
 
   verify:
     <<: *job
-    command: factory verify /data/hnd --deep --scheduler tcp://scheduler:8786
+    command: >-
+      factory verify /data/hnd --deep --scheduler tls://scheduler:8786
+      --tls-ca-file /data/cluster.pem --tls-cert /data/cluster.pem --tls-key /data/cluster.key
 
   train:
     <<: *service
