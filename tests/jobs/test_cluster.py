@@ -1,25 +1,34 @@
 """A scheduler and workers as real processes on loopback."""
 
+import importlib
 import json
 import os
 import re
 import shlex
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import pytest
 import yaml
+from distributed import Security
 
-from stifel_factory import build, verify
+from stifel_factory import DataError, build, evaluate, verify
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.jobs.make import ShardMaker, ShardRequest
+from stifel_factory.jobs.ordered import open_workers
+from stifel_factory.jobs.placement import Placement
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Spec
+from stifel_factory.tasks.base import registry
+from stifel_factory.tasks.triples.attacks.catalogue import ATTACKS
 from stifel_factory.tasks.triples.stifel import Stifel
 from support import (
     ROOT,
@@ -83,11 +92,8 @@ class Machine:
             timeout=120,
         )
 
-    def until_it_works(self, command):
-        """A worker may take longer to start than a job waits for one."""
-        for _ in range(8):
-            if "no workers" not in (done := self.run(command)).stderr:
-                break
+    def succeeds(self, command):
+        done = self.run(command)
         assert done.returncode == 0, done.stderr
         return done
 
@@ -101,11 +107,109 @@ def machine(tmp_path):
         process.wait()
 
 
-def test_no_scheduler_and_no_workers(machine):
-    command = "factory build --range 1:+10 --scheduler tcp://HEAD:8786"
-    assert "No scheduler answers" in machine.run(command).stderr
+def test_a_job_waits_for_its_first_worker_but_not_for_a_scheduler(machine, pristine):
+    command = machine.local("build --range 1:+250k --json --scheduler tcp://HEAD:8786")
+    assert "No scheduler answers" in factory(*command, status=1, cwd=machine.folder).stderr
     machine.start_scheduler()
-    assert "has no workers" in machine.run(command).stderr
+    job = start_factory(*command, cwd=machine.folder)
+    machine.processes.append(job)
+    next(line for line in job.stderr if "has no workers yet. Waiting" in line)
+    machine.start("factory worker tcp://HEAD:8786 --workers 1")
+    assert json.loads(job.communicate(timeout=90)[0])["digest"] == pristine.digest
+
+
+def test_only_its_own_process_can_use_the_local_cluster():
+    def ports(process):
+        return {c.laddr for c in process.net_connections() if c.status == psutil.CONN_LISTEN}
+
+    before = ports(psutil.Process())
+    with open_workers(Placement(2)) as workers:
+        [worker_ports] = workers.map(lambda _: ports(psutil.Process()), [0])
+        scheduler_ports = ports(psutil.Process()) - before
+        assert (len(worker_ports), len(scheduler_ports)) == (1, 1)  # and so no HTTP port
+        stranger = Security.temporary().get_connection_args("client")["ssl_context"]
+        stranger.verify_mode = ssl.CERT_NONE
+        for host, port in worker_ports | scheduler_ports:
+            assert host == "127.0.0.1"
+            # Dask speaks first, to anyone whom it accepts.
+            with (
+                socket.create_connection((host, port), timeout=30) as plain,
+                stranger.wrap_socket(plain) as tls,
+                suppress(ssl.SSLError, ConnectionError),
+            ):
+                assert tls.recv(1) == b""
+
+
+@pytest.fixture
+def running(machine, monkeypatch):
+    """The address of a scheduler with a worker, which like this process imports from its folder."""
+    monkeypatch.syspath_prepend(machine.folder)
+    for name, text in USER_FILES.items():
+        (machine.folder / name).write_text(text)
+    machine.start_scheduler()
+    machine.start("factory worker tcp://HEAD:8786 --workers 1 --plugin edited_plugin")
+    with patch.dict(registry._REGISTRY), patch.dict(ATTACKS):
+        yield machine.address
+    unload()
+
+
+USER_FILES = {
+    "edited_helper.py": "STEP = 1\n",
+    "edited_table.txt": "0",
+    "edited_plugin.py": """
+from pathlib import Path
+from edited_helper import STEP
+from stifel_factory import TextGenerator, attack, register
+
+EXTRA = int(Path(__file__).with_name("edited_table.txt").read_text())
+
+@register
+class Next(TextGenerator):
+    name = "edited"
+
+    def example(self, index, rng):
+        return f"{index}=", str(index + STEP + EXTRA + 0)
+
+@attack("ED01")
+def longer(true):
+    return true.a, true.b, true.c + STEP + EXTRA + 0
+
+def answer(prompts):
+    return [str(int(prompt[:-1]) + STEP + EXTRA + 0) for prompt in prompts]
+""",
+}
+
+
+def unload():
+    for name in ("edited_plugin", "edited_helper"):
+        sys.modules.pop(name, None)
+
+
+def test_workers_never_use_other_code_than_the_jobs(running, tmp_path):
+    def results(out, **where):
+        plugin = importlib.import_module("edited_plugin")
+        rows = build("edited", "1:+20", out / "rows", **where)
+        attacked = build("hnd", "1:+20", out / "hnd", options={"attacks": "ED01"}, **where)
+        return rows.digest, attacked.digest, evaluate(plugin.answer, rows.path, **where)["accuracy"]
+
+    def edit(name, old, new):
+        (tmp_path / name).write_text((tmp_path / name).read_text().replace(old, new))
+
+    found = [results(tmp_path / "first", scheduler=running)]
+    edits = [("edited_plugin.py", "+ 0", "+ 2"), ("edited_helper.py", "1", "3")]
+    for number, change in enumerate([*edits, ("edited_table.txt", "0", "4")]):
+        edit(*change)
+        unload()
+        found.append(results(tmp_path / f"remote{number}", scheduler=running))
+        assert found[-1] == results(tmp_path / f"local{number}")
+    rows, attacked, accuracies = map(set, zip(*found, strict=True))
+    assert (len(rows), len(attacked), accuracies) == (4, 4, {1.0})
+
+    edit("edited_helper.py", "3", "5")  # and this process keeps what it loaded
+    for where in ({"scheduler": running}, {"workers": 2}):
+        with pytest.raises(DataError, match="its code of edited_helper is not the code that this"):
+            build("edited", "1:+100001", tmp_path / "stale", **where)
+        assert not shard_count(tmp_path / "stale")
 
 
 def test_the_documented_tls_recipe(machine, pristine):
@@ -113,8 +217,8 @@ def test_the_documented_tls_recipe(machine, pristine):
     subprocess.run(["sh", "-ec", certificates], cwd=machine.folder, check=True, capture_output=True)
     scheduler, worker, job = commands.replace("1:+1B", "1:+250k --json").splitlines()
     machine.start_scheduler(scheduler)
-    machine.start(f"{worker} --workers 4")
-    assert json.loads(machine.until_it_works(job).stdout)["digest"] == pristine.digest
+    machine.start(f"{worker} --workers 2")
+    assert json.loads(machine.succeeds(job).stdout)["digest"] == pristine.digest
 
     job = job.replace("/stifel", "/other")
     assert "needs --tls-ca-file" in machine.run(job.partition(" --tls")[0]).stderr
@@ -129,14 +233,15 @@ def test_the_compose_services(machine):
     text = (ROOT / "docker-compose.yml").read_text().replace("1:+10M", "1:+120k")
     services = yaml.safe_load(re.sub(r"\$\{\w+:-(.*?)\}", r"\1", text))["services"]
     ports = [port for service in services.values() for port in service.get("ports", ())]
-    assert {port.partition(":")[0] for port in ports} == {"127.0.0.1"}
+    assert ports == ["127.0.0.1:8787:8787"]  # the dashboard, and not the scheduler
     machine.start_scheduler(services["scheduler"]["command"])
     machine.start(services["worker"]["command"])
     for name in ("scheduler", "worker"):
         check = services[name]["healthcheck"]["test"]
         wait_until(lambda check=check: machine.run(check).returncode == 0)
     for name in ("build", "verify", "train"):
-        machine.until_it_works(services[name]["command"])
+        machine.succeeds(services[name]["command"])
+    assert all("tls://" in services[name]["command"] for name in ("worker", "build", "verify"))
     assert (machine.folder / "models/gbdt/model.json").exists()
 
 
@@ -160,7 +265,6 @@ def test_a_worker_that_sees_another_folder_at_the_same_path_is_named(machine, pr
     build("stifel", "1:+10", machine.folder / "done")
     machine.start_scheduler()
     machine.start("factory worker tcp://HEAD:8786 --workers 1")
-    machine.until_it_works("factory build --range 1:+10 --scheduler tcp://HEAD:8786")
     for command in (f"build --range 1:+10 --out {same_path}/out", f"verify {same_path}/done"):
         refused = factory(*command.split(), "--scheduler", machine.address, status=1, cwd=elsewhere)
         assert re.search(r"worker tcp://127\.0\.0\.1:\d+ .* does not see", refused.stderr)
@@ -175,13 +279,8 @@ def test_a_worker_with_another_generator_version_is_named(machine, flaky):
     machine.start(
         "factory worker tcp://HEAD:8786 --workers 1", ENVIRONMENT | {"PYTHONPATH": str(other)}
     )
-
-    def refusal():
-        return factory(*command, "--scheduler", machine.address, status=1, env=ENVIRONMENT).stderr
-
-    wait_until(
-        lambda: re.search(r"worker tcp://127\.0\.0\.1:\d+ .* version is 2, not 1", refusal())
-    )
+    refused = factory(*command, "--scheduler", machine.address, status=1, env=ENVIRONMENT)
+    assert re.search(r"worker tcp://127\.0\.0\.1:\d+ .* version is 2, not 1", refused.stderr)
     assert not shard_count(out)
 
 
@@ -191,7 +290,7 @@ def test_whatever_is_killed_the_digest_is_the_same(victim, machine, flaky):
     command += ["--scheduler", machine.address]
     scheduler = machine.start_scheduler()
     pool = machine.start("factory worker tcp://HEAD:8786 --workers 2")
-    machine.until_it_works("factory build --range 1:+10 --out relative --scheduler tcp://HEAD:8786")
+    machine.succeeds("factory build --range 1:+10 --out relative --scheduler tcp://HEAD:8786")
     assert verify(machine.folder / "relative").ok
 
     switch.write_text("wait")
@@ -212,7 +311,7 @@ def test_whatever_is_killed_the_digest_is_the_same(victim, machine, flaky):
     )
     if victim == "scheduler":
         machine.start_scheduler()
-    machine.until_it_works(shlex.join(["factory", *map(str, command)]))
+    machine.succeeds(shlex.join(["factory", *map(str, command)]))
     shard(out, 1).unlink()
     assert (
         factory_json(

@@ -95,10 +95,13 @@ def generation_options(command: Command) -> Command:
 
 
 def tls_options(command: Command) -> Command:
+    command = click.option(
+        "--insecure", is_flag=True, help="Allow a scheduler on another host without TLS."
+    )(command)
     for flag, meaning in (
-        ("--tls-key", "our private key"),
-        ("--tls-cert", "our certificate"),
-        ("--tls-ca-file", "the authority's certificate"),
+        ("--tls-key", "the private key"),
+        ("--tls-cert", "the certificate"),
+        ("--tls-ca-file", "the certificate to trust"),
     ):
         command = click.option(flag, metavar="FILE", help=f"For tls://: {meaning}.")(command)
     return command

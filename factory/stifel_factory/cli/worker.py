@@ -8,14 +8,18 @@ from stifel_factory.cli import common
 @click.command("worker")
 @click.argument("address")
 @click.option("--workers", type=int, metavar="N", help="Processes. Default: one a core.")
-@click.option("--host", metavar="NAME", help="Listen here. Default: the scheduler's network.")
+@click.option(
+    "--host",
+    metavar="NAME",
+    help="Listen here. Default: facing the scheduler.",
+)
 @common.tls_options
 @common.plugin_option
 @common.json_option
 def command(address: str, workers: int | None, host: str | None, as_json: bool, **tls: Any) -> None:
     """Work for the Dask scheduler at ADDRESS until stopped.
 
-    A process that dies is replaced, and so is one whose scheduler restarts.
+    A worker that dies is replaced. If the scheduler restarts, the workers join it again.
     """
     from stifel_factory.jobs.cluster import serving
     from stifel_factory.jobs.placement import Placement, available_cores

@@ -43,6 +43,20 @@ def is_own(thing: object) -> bool:
     return getattr(thing, "__module__", "").startswith("stifel_factory.")
 
 
+def user_module_of(thing: object) -> str | None:
+    """The name of the module behind a class, a function or a module, if the code is a user's."""
+    if isinstance(thing, ModuleType):
+        name = thing.__name__
+    elif isinstance(thing, type | FunctionType) or hasattr(type(thing), "cache_info"):
+        name = thing.__module__
+    else:
+        return None
+    path = getattr(sys.modules.get(name), "__file__", None)
+    bases = thing.__mro__ if isinstance(thing, type) else ()
+    is_plugin = name in USER_MODULES or any(map(is_own, bases))  # it may be installed
+    return name if is_users_file(path) or (is_plugin and not is_own(thing)) else None
+
+
 def code_digest(*things: object) -> str:
     """A digest of the user's code behind classes, functions or instances, as it was loaded.
 
@@ -89,9 +103,8 @@ def _walk(thing: Any, modules: set[str], seen: set[int], given: bool = False) ->
         if isinstance(thing, FunctionType):
             inner = [getattr(thing, "__wrapped__", None)]
         module = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
-        spec = getattr(sys.modules.get(module), "__spec__", None)
-        if module != "__main__" and spec is not None:
-            if not is_own(thing) and (given or is_users_file(spec.origin)):
+        if module != "__main__" and getattr(sys.modules.get(module), "__spec__", None):
+            if user_module_of(thing) or (given and not is_own(thing)):
                 modules.add(module)
         elif not isinstance(thing, ModuleType):
             inner += _members(thing)

@@ -2,13 +2,15 @@
 
 import ast
 import hashlib
+import inspect
 import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib import invalidate_caches
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import ModuleType
@@ -20,7 +22,18 @@ def is_users_file(path: str | None) -> bool:
     """Whether this is Python source outside the standard library and the installed packages."""
     if not path or not path.endswith(".py") or path.startswith(_LIBRARY_FOLDERS):
         return False
-    return "site-packages" not in path and "dist-packages" not in path
+    if "site-packages" in path or "dist-packages" in path:
+        return False
+    folders = (folder for folder in sys.path if folder and path.startswith(f"{folder}{os.sep}"))
+    return not any(path in _installed_files(folder) for folder in folders)
+
+
+@cache
+def _installed_files(folder: str) -> set[str]:
+    """The files that pip has put into this folder, as it does with --target."""
+    records = Path(folder).glob("*.dist-info/RECORD")
+    lines = (line for record in records for line in record.read_text("utf-8").splitlines())
+    return {os.path.join(folder, line.partition(",")[0]) for line in lines}
 
 
 def module_digests(names: Iterable[str]) -> dict[str, str]:
@@ -40,34 +53,40 @@ def module_digests(names: Iterable[str]) -> dict[str, str]:
     return digests
 
 
-def loaded_user_modules() -> dict[str, ModuleSpec]:
-    """The user's modules that this process has imported."""
-    modules = [pair for pair in list(sys.modules.items()) if isinstance(pair[1], ModuleType)]
-    # Not getattr, which would make a lazy module load.
-    specs = {name: object.__getattribute__(m, "__dict__").get("__spec__") for name, m in modules}
-    return {
-        name: spec
+def forget_user_modules() -> None:
+    """Make the next import of each of the user's modules read its file again."""
+    specs = _loaded_specs()
+    # Compiled code cannot be loaded twice.
+    compiled = {
+        name.partition(".")[0]
         for name, spec in specs.items()
-        if isinstance(spec, ModuleSpec) and name != "__main__" and is_users_file(spec.origin)
+        if isinstance(spec.loader, ExtensionFileLoader)
     }
+    for name, spec in specs.items():
+        package, _, last = name.rpartition(".")
+        if is_users_file(spec.origin) and name.partition(".")[0] not in compiled:
+            sys.modules.pop(name, None)
+            if package in sys.modules:  # one without an __init__.py stays, and would hand it out
+                vars(sys.modules[package]).pop(last, None)
+    invalidate_caches()
 
 
-def is_edited(spec: ModuleSpec) -> bool:
-    """Whether a module's file has changed since the module was loaded."""
-    return _loaded_source(spec) != _read(spec)
+def _loaded_specs() -> dict[str, ModuleSpec]:
+    # Anything may sit in sys.modules, and asking a lazy module for an attribute would load it.
+    specs = {
+        name: inspect.getattr_static(module, "__spec__", None)
+        for name, module in list(sys.modules.items())
+        if name != "__main__"
+    }
+    return {name: spec for name, spec in specs.items() if isinstance(spec, ModuleSpec)}
 
 
 def _loaded_source(spec: ModuleSpec) -> bytes:
-    source: bytes = vars(spec).get("loaded_source") or _read(spec)
-    vars(spec)["loaded_source"] = source  # a reload makes a new spec
-    return source
-
-
-def _read(spec: ModuleSpec) -> bytes:
-    try:
-        return Path(spec.origin or "").read_bytes() + b"\n"
-    except OSError:
-        return b"\n"
+    """It is kept on the spec, because a reload makes a new one."""
+    if "loaded_source" not in vars(spec):
+        with suppress(OSError):
+            vars(spec)["loaded_source"] = Path(spec.origin or "").read_bytes()
+    return bytes(vars(spec).get("loaded_source", b""))
 
 
 def _find(name: str) -> ModuleSpec | None:
@@ -144,5 +163,6 @@ class _SourceRecorder:
 def record_sources() -> None:
     """From now on, note each source as it is imported. Those imported so far are read now."""
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _SourceRecorder)
-    for spec in loaded_user_modules().values():
-        _loaded_source(spec)
+    for spec in _loaded_specs().values():
+        if is_users_file(spec.origin):
+            _loaded_source(spec)

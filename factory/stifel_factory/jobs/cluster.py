@@ -11,20 +11,19 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import closing, contextmanager, suppress
-from functools import lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
-import cloudpickle
-
-from stifel_factory.core.errors import DataError, FactoryError, UsageError
+from stifel_factory.core.errors import DataError, UsageError
+from stifel_factory.core.progress import log
 from stifel_factory.jobs.attempts import Failure, Item, Later, Result
 from stifel_factory.jobs.chunks import CHUNKS_A_THREAD, Chunks, do_chunk
+from stifel_factory.jobs.payload import Preflight, new_job, pack, unpack
 from stifel_factory.jobs.placement import Placement
-from stifel_factory.jobs.worker import LIGHT_MONITORING, WorkerPool, tls_security
+from stifel_factory.jobs.worker import LIGHT_MONITORING, WithoutHttp, WorkerPool
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Security
 
 _CONNECT_SECONDS = 5
 _NO_WORKER_SECONDS = 60  # in mid-job, long enough for workers to be restarted
@@ -33,16 +32,18 @@ _RESUME = "Run the same command again; finished shards are kept."
 
 
 class Cluster:
-    def __init__(self, client: Client, pool: WorkerPool | None, threads: int) -> None:
+    def __init__(
+        self, client: Client, pool: WorkerPool | None, threads: int, preflight: Preflight | None
+    ) -> None:
         self._client, self._pool, self.threads = client, pool, threads
+        self._job, self._preflight = new_job(), preflight
         self._last_checked = self._last_staffed = time.monotonic()
 
     def map(
         self, work: Callable[[Item], Result | Later[Result]], chunks: Chunks[Item]
     ) -> Iterator[Result | Failure]:
         """Only a few chunks a thread are in flight, so a job of any size starts at once."""
-        # As bytes, so that the scheduler need not import a user's generator.
-        pickled_work = cloudpickle.dumps(work)
+        pickled_work = pack(self._job, work, self._preflight)
         in_flight: dict[Future[Any], list[Item]] = {}
         finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         while True:
@@ -89,6 +90,13 @@ class Cluster:
         chunks.report(len(results), seconds, undone=batch[len(results) :])
         return list(results)
 
+    def count_threads(self) -> int:
+        """Ask the scheduler how many threads its workers have now."""
+        with self._scheduler_errors():
+            threads: int = sum(self._client.nthreads().values())
+        self.threads = threads or self.threads
+        return threads
+
     def _check_health(self) -> None:
         if (now := time.monotonic()) - self._last_checked < 1:
             return
@@ -98,10 +106,8 @@ class Cluster:
             if self._pool.restarts > _MAX_RESTARTS_WITHOUT_RESULT + self.threads:
                 raise DataError(f"The workers keep dying; is memory short? {_RESUME}")
             return
-        with self._scheduler_errors():
-            threads = sum(self._client.nthreads().values())
-        if threads:
-            self.threads, self._last_staffed = threads, now
+        if self.count_threads():
+            self._last_staffed = now
         elif now - self._last_staffed > _NO_WORKER_SECONDS:
             raise DataError(f"The scheduler has lost all its workers. {_RESUME}")
 
@@ -118,51 +124,70 @@ class Cluster:
 
 @contextmanager
 def local_cluster(workers: int) -> Iterator[Cluster]:
+    """A scheduler in this process and worker processes, which only this process can use."""
     with closing(WorkerPool(workers)) as pool:
         import dask
-        from distributed import Client, LocalCluster
+        from distributed import Client, Scheduler, Security, SpecCluster
 
+        security = Security.temporary()
+        scheduler = {
+            "cls": type("Scheduler", (WithoutHttp, Scheduler), {}),
+            "options": {"host": "tls://127.0.0.1:0", "security": security, "dashboard": False},
+        }
         with (
             _quiet_dask(),
-            dask.config.set(LIGHT_MONITORING),
-            # Left to itself the dashboard would listen on every interface.
-            LocalCluster(
-                n_workers=0,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                silence_logs=logging.CRITICAL,
-                scheduler_kwargs={"dashboard": False},
-            ) as scheduler,
-            Client(scheduler, set_as_default=False) as client,
+            dask.config.set(LIGHT_MONITORING | {"temporary-directory": pool.scratch.name}),
+            SpecCluster(scheduler=scheduler, security=security) as cluster,
+            Client(cluster, security=security, set_as_default=False) as client,
         ):
-            pool.connect(scheduler.scheduler_address, host="127.0.0.1")
-            with closing(pool):  # before the scheduler, which would wait for them
-                yield Cluster(client, pool, workers)
+            pool.connect(cluster.scheduler_address, "127.0.0.1", security)
+            try:
+                yield Cluster(client, pool, workers, None)
+            finally:
+                pool.kill()  # before the scheduler closes, which would wait for the workers
 
 
 @contextmanager
-def remote_cluster(placement: Placement, preflight: Callable[[], str | None]) -> Iterator[Cluster]:
+def remote_cluster(placement: Placement, preflight: Preflight | None) -> Iterator[Cluster]:
+    """A scheduler that is running. The job waits for its first worker for as long as it takes."""
     with _quiet_dask(), _connect(placement) as client:
-        try:
-            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
-        except TimeoutError:
-            address = placement.scheduler
-            raise DataError(f"{address} has no workers. Run `factory worker {address}`.") from None
-        answers = client.run(_run_preflight, cloudpickle.dumps(preflight), on_error="return")
-        for worker, fault in answers.items():
-            if fault and not isinstance(fault, OSError):  # an OSError: it has just left
-                raise DataError(f"The worker {worker} cannot take this job: {fault}")
-        yield Cluster(client, None, max(1, sum(client.nthreads().values())))
+        cluster = Cluster(client, None, 0, preflight)
+        if not cluster.count_threads():
+            log.warning(
+                "%s has no workers yet. Waiting for the first; `factory worker` starts some.",
+                placement.scheduler,
+            )
+            while not cluster.count_threads():
+                time.sleep(0.5)
+            log.info("A worker has joined.")
+        yield cluster
 
 
 @contextmanager
 def serving(placement: Placement, workers: int, host: str | None) -> Iterator[WorkerPool]:
     """Workers for a scheduler that is running."""
-    with _quiet_dask(), _connect(placement):
-        pass  # a wrong address or certificate gets a message here, and not a silent wait there
+    if host is not None:
+        placement.refuse_plain(host)
+    # A wrong address or certificate gets a message here. A worker would wait in silence.
+    with _quiet_dask(), _connect(placement) as client:
+        security = client.security
     with closing(WorkerPool(workers)) as pool:
-        pool.connect(str(placement.scheduler), host, placement.tls)
+        pool.connect(str(placement.scheduler), host, security)
         yield pool
+
+
+def _security(files: dict[str, str]) -> Security | None:
+    """Dask's settings for mutual TLS. Without files, its own configuration applies."""
+    from distributed import Security
+
+    if not files:
+        return None
+    own = {
+        f"tls_{role}_{part}": files[part]
+        for role in ("client", "worker")
+        for part in ("cert", "key")
+    }
+    return Security(require_encryption=True, tls_ca_file=files["ca_file"], **own)
 
 
 def _connect(placement: Placement) -> Client:
@@ -170,7 +195,7 @@ def _connect(placement: Placement) -> Client:
 
     address = placement.scheduler
     try:
-        security = tls_security(placement.tls)
+        security = _security(placement.tls)
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, security=security)
     except ssl.SSLError as error:
         raise UsageError(f"Cannot use the TLS files: {error.reason or error}.") from None
@@ -205,24 +230,12 @@ async def _fetch(task: Any) -> Any:
     return await task
 
 
-_unpickle_work = lru_cache(maxsize=1)(pickle.loads)
+def _run_call(payload: bytes, pickled_batch: bytes) -> bytes | Exception:
+    from distributed import get_worker
 
-
-def _run_call(pickled_work: bytes, pickled_batch: bytes) -> bytes | Exception:
     # An error is returned, not raised, to keep it apart from those of the connection.
     try:
-        return pickle.dumps(do_chunk(_unpickle_work(pickled_work), pickle.loads(pickled_batch)))
-    except ImportError as error:
-        return DataError(f"A worker lacks a module that this job needs: {error}")
+        work = unpack(payload, get_worker().address)
+        return pickle.dumps(do_chunk(work, pickle.loads(pickled_batch)))
     except Exception as error:
         return error
-
-
-def _run_preflight(pickled: bytes) -> str | None:
-    try:
-        fault: str | None = pickle.loads(pickled)()
-    except FactoryError as error:
-        return str(error)
-    except Exception as error:
-        return f"{type(error).__name__}: {error}"
-    return fault

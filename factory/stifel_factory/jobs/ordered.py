@@ -52,7 +52,7 @@ def open_workers(placement: Placement) -> Iterator[Workers | None]:
     if placement.workers:
         connection = cluster.local_cluster(placement.workers)
     else:
-        connection = cluster.remote_cluster(placement, lambda: None)
+        connection = cluster.remote_cluster(placement, None)
     with connection as running:
         yield Workers(running)
 

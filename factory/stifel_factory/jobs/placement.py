@@ -1,7 +1,9 @@
 """Where a job runs: in this process, on workers of its own, or on a scheduler that is running."""
 
 import os
+import re
 from dataclasses import dataclass
+from ipaddress import ip_address
 from typing import TypedDict
 
 from stifel_factory.core.errors import UsageError
@@ -10,6 +12,7 @@ from stifel_factory.core.files import PathLike
 MAX_WORKERS = 1024
 
 _SECONDS_WORTH_A_CLUSTER = 2.0  # a local one takes about a second to start
+_PRIVATE_SCHEMES = ("tls", "wss", "inproc")
 
 
 class PlacementArguments(TypedDict, total=False):
@@ -20,17 +23,20 @@ class PlacementArguments(TypedDict, total=False):
     tls_ca_file: PathLike | None
     tls_cert: PathLike | None
     tls_key: PathLike | None
+    insecure: bool
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a job runs. With no field, wherever it is expected to finish first."""
+    """Where a job runs. By default, wherever it is expected to finish first."""
 
     workers: int | None = None
     scheduler: str | None = None
     tls_ca_file: PathLike | None = None
     tls_cert: PathLike | None = None
     tls_key: PathLike | None = None
+    insecure: bool = False
+    """Allow a connection to another host without TLS."""
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.scheduler is not None:
@@ -39,9 +45,21 @@ class Placement:
             raise UsageError(f"--workers must be from 1 to {MAX_WORKERS}.")
         if self.tls and not (len(self.tls) == 3 and (self.scheduler or "").startswith("tls://")):
             raise UsageError("TLS needs --tls-ca-file, --tls-cert, --tls-key and a tls:// address.")
+        if self.scheduler is not None:
+            self.refuse_plain(self.scheduler)
         for file in self.tls.values():
             if not os.path.isfile(file):
                 raise UsageError(f"There is no file {file}.")
+
+    def refuse_plain(self, address: str) -> None:
+        """Refuse an address of another host, unless the scheduler is reached through TLS."""
+        scheme = str(self.scheduler).rpartition("://")[0]
+        if not (self.insecure or scheme in _PRIVATE_SCHEMES or _is_loopback(address)):
+            raise UsageError(
+                f"{address} is not a loopback address, and without TLS anyone who can reach the "
+                "cluster can run code on it. Use a tls:// address with --tls-ca-file, --tls-cert "
+                "and --tls-key, or add --insecure (insecure=True) on a network that you trust."
+            )
 
     @property
     def tls(self) -> dict[str, str]:
@@ -49,13 +67,23 @@ class Placement:
         return {name: os.path.abspath(file) for name, file in files.items() if file}
 
     def local_workers(self, items: int, seconds: float) -> int:
+        """How many local processes to use for so many items, which take so long in all."""
         if self.workers is None and seconds < _SECONDS_WORTH_A_CLUSTER:
             return 1
         return min(self.workers or available_cores(), items)
 
 
 def available_cores() -> int:
-    """Those that this process may use, within a container's CPU quota."""
+    """The number of cores that this process may use, within a container's CPU quota."""
     from dask.system import cpu_count  # slow to import, and small jobs never ask
 
     return cpu_count()
+
+
+def _is_loopback(address: str) -> bool:
+    """Judged by the text alone, because looking up a name would already reach the network."""
+    host = re.sub(r"^\w+://|:\d+$", "", address).strip("[]")
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -6,9 +6,9 @@ the caller's script again and leaks its settings into the caller's environment.
 
 import asyncio
 import gc
-import json
 import logging
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -38,22 +38,24 @@ LIGHT_MONITORING = {
 
 
 class WorkerPool:
-    """Starts its processes at once, so that they load while the scheduler does."""
+    """Worker processes. They start at once, so that they load while the scheduler does."""
 
     def __init__(self, size: int) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="stifel-", ignore_cleanup_errors=True)
+        # Dask imports from its scratch folder, and by default all users of a machine share that.
+        self.scratch = tempfile.TemporaryDirectory(prefix="stifel-", ignore_cleanup_errors=True)
         self._settings = b""
         self._processes = [self._spawn() for _ in range(size)]
         self.restarts = 0
 
-    def connect(self, scheduler: str, host: str | None, tls: dict[str, str] | None = None) -> None:
+    def connect(self, scheduler: str, host: str | None, security: Any) -> None:
+        """The settings go through a pipe, where no other user can read the credentials."""
         settings = {
             "scheduler_ip": scheduler,
             "host": host,
-            "local_directory": self._scratch.name,
-            "tls": tls,
+            "local_directory": self.scratch.name,
+            "security": security,
         }
-        self._settings = json.dumps(settings).encode() + b"\n"
+        self._settings = pickle.dumps(settings)
         for process in self._processes:
             self._send_settings(process)
 
@@ -70,13 +72,16 @@ class WorkerPool:
             time.sleep(1)
             self.replace_dead()
 
-    def close(self) -> None:
+    def kill(self) -> None:
         # A worker holds nothing that a kill could damage.
         for process in self._processes:
             process.kill()
         for process in self._processes:
             _reap(process)
-        self._scratch.cleanup()
+
+    def close(self) -> None:
+        self.kill()
+        self.scratch.cleanup()
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         search_path = os.pathsep.join(folder or os.getcwd() for folder in sys.path)
@@ -95,18 +100,11 @@ class WorkerPool:
                 process.stdin.write(self._settings)
 
 
-def tls_security(files: dict[str, str] | None) -> Any:
-    """Dask's settings for mutual TLS. Without files, its own configuration applies."""
-    from distributed import Security
+class WithoutHttp:
+    """A mixin for Dask's scheduler and worker, whose HTTP ports would be open to every user."""
 
-    if not files:
-        return None
-    own = {
-        f"tls_{role}_{part}": files[part]
-        for role in ("client", "worker")
-        for part in ("cert", "key")
-    }
-    return Security(require_encryption=True, tls_ca_file=files["ca_file"], **own)
+    def start_http_server(self, *args: object, **kwargs: object) -> None:
+        pass
 
 
 def _reap(process: subprocess.Popen[bytes]) -> None:
@@ -127,18 +125,17 @@ async def _serve() -> None:
 
     dask.config.set(LIGHT_MONITORING)
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
-    if not (line := sys.stdin.buffer.readline()):
+    try:
+        settings = pickle.load(sys.stdin.buffer)
+    except EOFError:  # the parent has gone
         return
     # Rows are made as many short-lived tuples; collecting among Dask's objects each time is slow.
     gc.freeze()
     gc.set_threshold(200_000)
     gc.enable()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    settings = json.loads(line)
-    settings["security"] = tls_security(settings.pop("tls"))
-    async with Worker(
-        nthreads=1, memory_limit=0, dashboard_address="127.0.0.1:0", **settings
-    ) as worker:
+    worker_type = type("Worker", (WithoutHttp, Worker), {})
+    async with worker_type(nthreads=1, memory_limit=0, **settings) as worker:
         await worker.finished()
 
 

@@ -1,5 +1,6 @@
 """Generators by name. Code comes in by import or entry point, never from a manifest."""
 
+import sys
 from functools import cache
 from importlib.metadata import entry_points
 from typing import TypeVar
@@ -30,7 +31,8 @@ def register(kind: GeneratorT) -> GeneratorT:
     known = _REGISTRY.get((kind.name, kind.version), kind)
     # The same class may come again: a notebook cell is rerun, or a module reloaded.
     same = (known.__module__, known.__qualname__) == (kind.__module__, kind.__qualname__)
-    if not (same or is_own(known)):
+    # A worker unloads the modules of one job before it takes the next.
+    if not (same or is_own(known) or known.__module__ not in sys.modules):
         raise UsageError(f"The generator name {kind.name} is taken by {known.__module__}.")
     _REGISTRY[kind.name, kind.version] = kind
     return kind

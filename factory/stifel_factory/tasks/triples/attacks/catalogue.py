@@ -2,6 +2,7 @@
 
 import operator
 import re
+import sys
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -128,5 +129,7 @@ def _require_free(code: str, suites: tuple[str, ...], function: AttackFunction) 
     known = ATTACKS[code].apply if code in ATTACKS else None
     if isinstance(known, _Guarded) and known.function.__module__ == function.__module__:
         return  # a notebook cell is rerun, or a module reloaded
+    if isinstance(known, _Guarded) and known.function.__module__ not in sys.modules:
+        return  # a worker has unloaded the modules of an earlier job
     if code.casefold() in map(str.casefold, (*ATTACKS, *SUITES, *ALIASES, NO_ATTACK, "delta")):
         raise UsageError(f"The name {code} is taken. Give the attack another code.")
