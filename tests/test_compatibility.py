@@ -113,7 +113,7 @@ def test_stream_positions_of_the_second_release_still_resume(case):
 def test_a_run_of_the_second_release_keeps_its_datasets_and_models(tmp_path):
     shutil.copytree(SECOND / "run", tmp_path, dirs_exist_ok=True)
     study = tmp_path / "study.toml"
-    assert {"dataset triples", "model judge, seed 0"} <= set(run(study, tmp_path / "out").reused)
+    assert all(step.startswith("evaluation") for step in run(study, tmp_path / "out").ran)
     # The default of `boolean` has changed since, and this is the changelog's upgrade step.
     former = '"boolean", set = { holdout = "original" },'
     study.write_text(study.read_text().replace('"boolean",', former))

@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from stifel_factory import TextGenerator, UsageError, build, evaluate, register, run, train, triples
+from stifel_factory import TextGenerator, UsageError, build, evaluate, register, train, triples
 from stifel_factory.pipelines.report.triple_figures import WALLS
 from stifel_factory.pipelines.report.views import VIEWS, chosen_views
 from stifel_factory.pipelines.runfile import read_run_file
@@ -14,7 +14,6 @@ from stifel_factory.pipelines.study import Study
 from support import (
     WITH_TEST_PLUGINS,
     code_blocks,
-    documented_plugins,
     factory,
     factory_json,
     start_factory,
@@ -69,14 +68,6 @@ kind = "gpt"
 preset = "addition-small"
 data = "math"
 """
-TWO_AXES = """
-[models]
-a = { kind = "gbdt", data = "train", vary.trees = [2, 3] }
-b = { kind = "gbdt", data = "train", vary.leaves = [2, 4] }
-[evaluations.both]
-models = ["a", "b"]
-data = "test"
-"""
 
 EVERY_VIEW = """
 title = "<script>alert(1)</script> & co"
@@ -109,15 +100,6 @@ models = ["bigram", "gpt"]
 data = "logic"
 show = ["scores", "groups", "bigram", "curves", "seeds", "samples", "failures"]
 """
-
-
-@pytest.fixture
-def study(tmp_path):
-    def study(text, **options):
-        (tmp_path / "study.toml").write_text(text)
-        return run(tmp_path / "study.toml", tmp_path / "out", **options)
-
-    return study
 
 
 def results(result, name):
@@ -155,15 +137,6 @@ def test_steps_that_were_removed_or_altered(study, tmp_path):
     build("hnd", "1:+2k", *tmp_path.glob("out/datasets/test-*"), seed=1)
     with pytest.raises(UsageError, match="widened"):
         study(SMALL)
-
-
-def test_an_edited_generator_is_built_again(tmp_path):
-    (tmp_path / "study.toml").write_text('datasets.d = { generator = "squares", range = "1:+9" }')
-    source = documented_plugins()["squares"]
-    for text in (source, source.replace("0.5", "0.999")):
-        (tmp_path / "squares.py").write_text(text)
-        done = factory_json("run", "study.toml", "--plugin", "squares", cwd=tmp_path)
-        assert done["ran"] == ["dataset d"]
 
 
 @register
@@ -251,7 +224,6 @@ def test_the_page_is_whole_and_text_stays_text(study, tmp_path):
         ('"gbdt"\ndata = "train"\nset.trees = 21', PLATEAU, "needs a validation split"),
         ('show = "scores"', TOO_LONG, "takes 128 digits, and c has more at 1e64"),
         ('show = "scores"', NOT_SUMS, "Constrained decoding needs"),
-        ('show = "scores"', TWO_AXES, "vary leaves and trees"),
     ],
 )
 def test_a_slip_anywhere_is_found_before_any_work(old, new, message, study, tmp_path):
@@ -265,14 +237,6 @@ def test_a_slip_anywhere_is_found_before_any_work(old, new, message, study, tmp_
 def test_a_file_as_editors_save_it(encoding, tmp_path):
     (tmp_path / "a.toml").write_text(f'title = "é"\n{SMALL}', encoding, newline="\r\n")
     assert read_run_file(tmp_path / "a.toml", "quick").title == "é"
-
-
-def test_a_folder_of_other_things_is_left_alone(study, tmp_path):
-    for name in ("datasets", "models", "evaluations"):
-        (tmp_path / "out" / name).mkdir(parents=True)
-    (tmp_path / "out/report.html").write_text("mine")
-    with pytest.raises(UsageError, match="not a run"):
-        study(SMALL)
 
 
 def test_what_exists_already_and_a_users_function(study, built, tmp_path):

@@ -9,11 +9,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stifel_factory.core.errors import FactoryError
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.evaluation.language_models.model import names_a_language_model
 from stifel_factory.models.preset import Preset
 from stifel_factory.pipelines.runfile import Evaluation
+from stifel_factory.pipelines.sweeps import Variant
 from stifel_factory.tasks.base.registry import generator_for
 from stifel_factory.tasks.base.suites import Suite
 from stifel_factory.tasks.base.task import Task, find_task
@@ -22,8 +24,7 @@ from stifel_factory.tasks.base.task import Task, find_task
 @dataclass(frozen=True, eq=False)
 class DataJob:
     name: str
-    variant: str
-    """The value of what is varied, if anything is."""
+    variant: Variant
     recipe: Recipe
     rows: RowRange
     sample: pa.Table
@@ -36,6 +37,12 @@ class DataJob:
     @property
     def task(self) -> Task:
         return find_task(self.recipe.task)
+
+    @property
+    def code_used_in_training(self) -> list[Any]:
+        """The user's generator, if a training asks it for more than its rows."""
+        kinds = (kind for kind in user_code_of(self.recipe) if hasattr(kind, "defines"))
+        return [kind for kind in kinds if kind.defines("score") or kind.defines("coordinates")]
 
     def values_of(self, column: str) -> set[Any]:
         """In the sample."""
@@ -64,7 +71,7 @@ class TrainingJob:
 @dataclass(frozen=True, eq=False)
 class ModelJob:
     name: str
-    variant: str
+    variant: Variant
     task: str | None
     recipe: Recipe | None
     """Of its training."""
@@ -77,14 +84,11 @@ class ModelJob:
         return isinstance(self.source, str) and names_a_language_model(self.source)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trial:
     model: ModelJob
     data: DataJob | None
-
-    @property
-    def variant(self) -> str:
-        return self.model.variant or (self.data.variant if self.data else "")
+    variant: Variant
 
 
 @dataclass(frozen=True)
@@ -120,3 +124,11 @@ class Section:
     def is_built_in(self) -> bool:
         """Whether no code of a user's has a part in the rows of its suites."""
         return all(generator_for(suite.recipe).is_built_in for suite in self.suites)
+
+
+def user_code_of(recipe: Recipe | None) -> list[Any]:
+    """Return the user's classes and functions that have a part in a recipe's rows."""
+    try:
+        return generator_for(recipe).user_code if recipe else []
+    except FactoryError:  # stored rows need no generator, and one that is not loaded has no part
+        return []

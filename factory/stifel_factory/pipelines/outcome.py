@@ -31,6 +31,12 @@ class Outcome:
     def title(self) -> str:
         return f"{self.model}, {self.variant}" if self.variant else self.model
 
+    @property
+    def suites(self) -> dict[str, Json]:
+        """The scores of each suite, by its name. Empty for a dataset."""
+        by_axis = (self.scores.get(axis, {}) for axis in ("scales", "lengths", "grid"))
+        return {name: scores for suites in by_axis for name, scores in suites.items()}
+
     def as_json(self) -> dict[str, Any]:
         """Return the outcome under the keys that report.json uses."""
         stored = {"variant": "label", "artifacts": "exhibits"}

@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -21,8 +22,17 @@ Size = Literal["quick", "full"]
 
 _SHIPPED = Path(__file__).parent / "studies"  # in a clone, a link to pipelines/
 _MAX_BYTES = 2**20
+_MAX_TABLES = 1000
 _MAX_REPEATS = 100
+_MAX_NESTING = 16
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+# An open quote runs to the end of its line or file, so that no character is looked at twice.
+_STRING_OR_COMMENT = re.compile(
+    r'''"""(?:[^"\\]++|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?|'''
+    r"""'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*+""",
+    re.DOTALL,
+)
+_LONG_KEY = re.compile(rf"(?:\.[ \t]*+[\w-]++[ \t]*+){{{_MAX_NESTING}}}")
 
 
 def _as_typed(value: Any) -> Any:
@@ -56,13 +66,7 @@ class ProducingStep(Step):
 
     path: str | None = None
     set: dict[str, Text] = Field(default_factory=dict)
-    vary: dict[str, Values] = Field(default_factory=dict, max_length=1)
-
-    def variants(self) -> dict[str, dict[str, str]]:
-        """The values for --set, by the name of each variant."""
-        for name, values in self.vary.items():
-            return {variant: self.set | {name: value} for variant, value in values.items()}
-        return {"": self.set}
+    vary: dict[str, Values] = Field(default_factory=dict, max_length=_MAX_REPEATS)
 
     @model_validator(mode="after")
     def _path_stands_alone(self) -> Self:
@@ -162,8 +166,11 @@ def read_run_file(pipeline: PathLike, size: Size) -> RunFile:
     path = _find(pipeline)
     with naming(path.name):
         document = parse_options(_Document, _load(path), "run file")
-        if not (document.datasets or document.models or document.evaluations):
+        tables = len(document.datasets) + len(document.models) + len(document.evaluations)
+        if not tables:
             raise UsageError("It has no [datasets.NAME], [models.NAME] or [evaluations.NAME].")
+        if tables > _MAX_TABLES:
+            raise UsageError(f"It has {tables:,} steps, and the limit is {_MAX_TABLES:,}.")
         return RunFile(
             path,
             size,
@@ -199,9 +206,20 @@ def _load(path: Path) -> dict[str, Any]:
         raise UsageError(f"A run file has at most {_MAX_BYTES:,} bytes.")
     try:
         text = path.read_text(encoding_of(path)).removeprefix("\ufeff")
+        _require_shallow(text)
         return tomllib.loads(text, parse_float=str)  # floats stay text, so that 1e50 is exact
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise UsageError(f"It is not TOML: {shorten(error, 200)}.") from None
+
+
+def _require_shallow(text: str) -> None:
+    """tomllib needs memory in proportion to the square of a dotted key's length."""
+    bare = _STRING_OR_COMMENT.sub("x", text)
+    depths = accumulate(1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", bare))
+    if _LONG_KEY.search(bare) or max(depths, default=0) > _MAX_NESTING:
+        raise UsageError(
+            f"A dotted key has at most {_MAX_NESTING} parts, and brackets nest at most as deep."
+        )
 
 
 def _steps(

@@ -9,27 +9,25 @@ from typing import Unpack
 from stifel_factory.core.files import (
     PathLike,
     local_path,
-    refuse_foreign_out,
-    sole_writer,
 )
 from stifel_factory.core.plugins import import_user_module
-from stifel_factory.evaluation.language_models.cache import resumable_run
 from stifel_factory.jobs.placement import PlacementArguments
 from stifel_factory.jobs.runner import Placement
+from stifel_factory.pipelines.dispatch import Dispatcher
+from stifel_factory.pipelines.folder import RunFolder
 from stifel_factory.pipelines.jobs import TrainingJob
-from stifel_factory.pipelines.report.page import write_report
+from stifel_factory.pipelines.report.page import NUMBERS, PAGE, SCORES, report_files, report_names
 from stifel_factory.pipelines.report.views import chosen_views
 from stifel_factory.pipelines.runfile import naming, read_run_file
 from stifel_factory.pipelines.steps import Steps
 from stifel_factory.pipelines.study import Study
-
-_MARK = ".run"
 
 
 @dataclass(frozen=True)
 class RunResult:
     report: Path
     numbers: Path
+    scores: Path
     ran: list[str]
     reused: list[str]
     seconds: float
@@ -50,24 +48,27 @@ def run(
     for module in plugins:
         import_user_module(module)
     file = read_run_file(pipeline, "full" if full else "quick")
+    folder = RunFolder(local_path(Path("runs", file.path.stem) if out is None else out))
     with naming(file.path.name):
-        study = Study(file, device)
+        study = Study(file, device, folder.earlier_recipes)
         for section in study.sections:
             with naming(f"[evaluations.{section.name}]"):
                 chosen_views(section)
-    if device is not None:
+    if device is not None and not placement.scheduler:  # whose workers have their own devices
         _require_device(device, study)
-    folder = local_path(Path("runs", file.path.stem) if out is None else out)
-    refuse_foreign_out(folder, "run", {_MARK})
-    with sole_writer(folder), resumable_run(folder.resolve()):
-        (folder / _MARK).touch()
-        steps = Steps(folder, vars(placement), device)
-        page, numbers = write_report(folder.absolute(), study, steps.carry_out(study))
-    return RunResult(page, numbers, steps.ran, steps.reused, time.perf_counter() - began)
+    most_calls = max(len(study.model_jobs), sum(len(s.trials) for s in study.sections))
+    with folder.claim():
+        folder.require_replaceable(report_names(study))
+        with Dispatcher(placement, folder.path, most_calls) as dispatcher:
+            steps = Steps(folder, dispatcher, device)
+            outcomes = steps.carry_out(study)
+        folder.publish(report_files(study, outcomes))
+    page, numbers, scores = (folder.path / name for name in (PAGE, NUMBERS, SCORES))
+    return RunResult(page, numbers, scores, steps.ran, steps.reused, time.perf_counter() - began)
 
 
 def _require_device(device: str, study: Study) -> None:
-    sources = (job.source for jobs in study.models.values() for job in jobs)
+    sources = (job.source for job in study.model_jobs)
     if any(isinstance(source, TrainingJob) and source.preset.uses_torch for source in sources):
         from stifel_factory.models.neural.hardware import pick_device
 

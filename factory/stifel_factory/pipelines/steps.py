@@ -1,162 +1,251 @@
-"""Carries out a study. A step's place is named by a hash of all that it depends on, so a finished
-one is found again, and an edited one starts afresh without harming the old."""
+"""Carries out a study's builds, trainings and scorings, and reuses those that are finished.
+
+A step's path is named by a hash of all that it depends on. So a finished step is found again, and
+an edited one starts afresh without harming the old one.
+"""
 
 import hashlib
 import json
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from stifel_factory import __version__
 from stifel_factory.core.checksums import seal, unseal
 from stifel_factory.core.errors import FactoryError, UsageError
 from stifel_factory.core.files import replace_atomically
+from stifel_factory.core.plugins import code_digest
 from stifel_factory.core.progress import log
+from stifel_factory.core.sources import module_digests
 from stifel_factory.dataset import Dataset
 from stifel_factory.evaluation.evaluate import evaluate
 from stifel_factory.evaluation.loading import load_model
 from stifel_factory.jobs.build import build
-from stifel_factory.models.custom.classes import source_digest
+from stifel_factory.models.custom.classes import find_class, source_digest
 from stifel_factory.models.custom.presets import names_a_class
-from stifel_factory.models.folder import ModelFolder
+from stifel_factory.models.folder import Job, ModelFolder
 from stifel_factory.models.registry import with_newer_settings
 from stifel_factory.models.train import train
-from stifel_factory.pipelines.jobs import DataJob, ModelJob, Section, TrainingJob, Trial
+from stifel_factory.pipelines.dispatch import Call, Dispatcher
+from stifel_factory.pipelines.folder import RunFolder, step_hash
+from stifel_factory.pipelines.jobs import (
+    DataJob,
+    ModelJob,
+    Section,
+    TrainingJob,
+    Trial,
+    user_code_of,
+)
 from stifel_factory.pipelines.outcome import Outcome, artifacts, explained, training_metadata
 from stifel_factory.pipelines.runfile import naming
 from stifel_factory.pipelines.study import Study
 from stifel_factory.shards.digest import content_digest
 from stifel_factory.shards.folder import Folder
-from stifel_factory.tasks.base.registry import generator_for
+
+# Trees that read this many shards keep all the workers busy by themselves.
+_SHARDS_TO_SPREAD = 16
 
 
 class Steps:
-    def __init__(self, out: Path, placement: Mapping[str, Any], device: str | None) -> None:
-        self._out, self._placement, self._device = out, placement, device
+    def __init__(self, folder: RunFolder, dispatcher: Dispatcher, device: str | None) -> None:
+        self._folder, self._dispatcher, self._device = folder, dispatcher, device
+        self._placement = vars(dispatcher.placement)
         self._datasets: dict[DataJob, Dataset] = {}
-        self._models: dict[ModelJob, Path | str] = {}
+        self._models: dict[ModelJob, Path] = {}
+        self._planned: set[Path] = set()
         self.ran: list[str] = []
         self.reused: list[str] = []
 
     def carry_out(self, study: Study) -> dict[str, list[Outcome]]:
-        """The outcomes of each section."""
-        for group in ("datasets", "models", "evaluations"):
-            (self._out / group).mkdir(exist_ok=True)
-        for data in (job for jobs in study.datasets.values() for job in jobs):
+        """Return the outcomes of each section, in the order of its trials."""
+        for data in study.data_jobs:
             self._datasets[data] = Dataset(data.path or self._build(data))
-        for model in (job for jobs in study.models.values() for job in jobs):
-            if isinstance(model.source, TrainingJob):
-                self._models[model] = self._train(model, model.source)
-        return {
-            section.name: [self._evaluate(section, trial) for trial in section.trials]
-            for section in study.sections
-        }
+        self._dispatcher.run(filter(None, map(self._training, study.model_jobs)))
+        return self._score(study.sections)
+
+    # Datasets
 
     def _build(self, job: DataJob) -> Path:
         identity = [job.recipe.as_json(), str(job.rows), job.arguments["virtual"]]
-        if not generator_for(job.recipe).is_built_in:  # one being written keeps its version
-            identity.append(content_digest(job.sample))
-        out = self._folder("datasets", job.name, identity)
-        with self._step(_title("dataset", job.name, job.variant), Folder(out).has_manifest()):
+        if code := user_code_of(job.recipe):  # the sample shows edits of files that the code reads
+            identity += [content_digest(job.sample), code_digest(*code)]
+        out = self._folder.step("datasets", job.name, identity)
+        title = _title("dataset", job.name, job.variant)
+        if not self._note(title, out, Folder(out).has_manifest()):
+            log.info("%s", title)
+        with naming(title):
             build(out=out, **job.arguments, **self._placement)
             if (found := Dataset(out).spec.range) != job.rows:
                 raise UsageError(f"{out} has been widened to {found.brief}. Move it away.")
         return out
 
-    def _train(self, job: ModelJob, training: TrainingJob) -> Path:
-        preset, seed, data = training.preset, training.seed, self._datasets[training.data]
-        out = self._model_folder(job.name, training, data.digest)
-        title = _title("model", job.name, job.variant, f"seed {seed}")
-        with self._step(title, ModelFolder(out).record() is not None):
-            train(
-                preset.kind,
-                data.folder.path,
-                out,
-                preset=preset.name,
-                seed=seed,
-                settings=training.settings,
-                device=self._device if preset.uses_torch else None,
-                **(self._placement if preset.uses_workers else {}),
-            )
-        return out
+    # Models
 
-    def _model_folder(self, name: str, training: TrainingJob, data_digest: str) -> Path:
-        kind, preset = training.preset.kind, training.preset.name
-        source = [source_digest(kind)] if names_a_class(kind) else []
+    def _training(self, job: ModelJob) -> Call | None:
+        if not isinstance(training := job.source, TrainingJob):
+            return None
+        preset, data = training.preset, self._datasets[training.data]
+        out = self._models[job] = self._model_folder(job.name, training)
+        title = _title("model", job.name, job.variant, f"seed {training.seed}")
+        is_planned, is_finished = out in self._planned, ModelFolder(out).record() is not None
+        self._note(title, out, is_finished)
+        if is_planned:
+            return None
+        spreads = preset.uses_workers and data.shard_count >= _SHARDS_TO_SPREAD
+        function = partial(
+            train,
+            preset.kind,
+            data.folder.path,
+            out,
+            preset=preset.name,
+            seed=training.seed,
+            settings=training.settings,
+            device=self._device if preset.uses_torch else None,
+            **(self._placement if spreads else {"workers": 1}),
+        )
+        code = [*_network(preset.kind), *user_code_of(training.data.recipe)]
+        # For a finished model, `train` only checks the files.
+        return Call(title, function, code, stays_here=spreads, only_checks=is_finished)
 
-        def identity(settings: Mapping[str, Any]) -> object:
-            return kind, preset, settings, training.seed, data_digest, *source
+    def _model_folder(self, name: str, training: TrainingJob) -> Path:
+        kind, digest = training.preset.kind, self._datasets[training.data].digest
+        code = [*_network(kind), *training.data.code_used_in_training]
+        ours = [code_digest(*code)] if code else []
 
-        folder = self._folder("models", name, identity(training.settings))
-        # An earlier release knew fewer settings, and so named the same training otherwise.
-        for other in () if folder.exists() else folder.parent.glob(f"{name}-*"):
-            with suppress(FactoryError):
-                job = ModelFolder(other).job()
-                named_so = job and other.name.endswith(_hash(identity(job.settings)))
-                if job and named_so and with_newer_settings(job).settings == training.settings:
-                    return other
+        def identity(settings: Mapping[str, Any], code: list[str]) -> object:
+            return kind, training.preset.name, settings, training.seed, digest, *code
+
+        folder = self._folder.step("models", name, identity(training.settings, ours))
+        if folder.exists():
+            return folder
+        # Earlier releases knew fewer settings, and named a network's code by its file alone.
+        codes = [ours]
+        if code and code == _network(kind) and len(module_digests([code[0].__module__])) == 1:
+            codes.append([source_digest(kind)])
+        for other, job in self._stored_jobs.get(step_hash(training.settings), ()):
+            if any(other.name.endswith(step_hash(identity(job.settings, c))) for c in codes):
+                return other
         return folder
 
-    def _evaluate(self, section: Section, trial: Trial) -> Outcome:
-        job, arguments = trial.model, section.arguments_for(trial.model)
-        model = self._models[job] if isinstance(job.source, TrainingJob) else job.source
+    @cached_property
+    def _stored_jobs(self) -> dict[str, list[tuple[Path, Job]]]:
+        """The folder's trainings, by the hash of their settings as they read today."""
+        found: dict[str, list[tuple[Path, Job]]] = {}
+        for path in self._folder.existing("models"):
+            with suppress(FactoryError):  # it is damaged, or of a network that is not loaded
+                if job := ModelFolder(path).job():
+                    key = step_hash(with_newer_settings(job).settings)
+                    found.setdefault(key, []).append((path, job))
+        return found
+
+    # Scores
+
+    def _score(self, sections: list[Section]) -> dict[str, list[Outcome]]:
+        paths: dict[tuple[str, Trial], Path] = {}
+        found: dict[Path, dict[str, Any]] = {}
+        calls: dict[Path, Call] = {}
+        for section in sections:
+            for trial in section.trials:
+                path, call, may_reuse = self._scoring(section, trial)
+                paths[section.name, trial] = path
+                stored = _stored(path) if may_reuse else None
+                self._note(call.title, path, bool(stored))
+                if stored:
+                    found[path] = stored
+                else:
+                    calls.setdefault(path, call)
+        found |= zip(calls, self._dispatcher.run(calls.values()), strict=True)
+        return {
+            section.name: [
+                self._outcome(section, trial, path, found[path])
+                for trial in section.trials
+                for path in [paths[section.name, trial]]
+            ]
+            for section in sections
+        }
+
+    def _scoring(self, section: Section, trial: Trial) -> tuple[Path, Call, bool]:
+        """Return where the scores are kept, the call that makes them, and whether they last."""
+        job, model = trial.model, self._model(trial.model)
         data = self._datasets[trial.data] if trial.data else None
-        folder = ModelFolder(model) if isinstance(model, Path) else None
-        record = folder.finished_record() if folder else None
-        which: object = (record.job.as_json(), record.weights_sha256) if record else model
-        if record and names_a_class(record.job.kind):
-            which = which, source_digest(record.job.kind)
-        key = _hash((__version__, which, data and data.digest, arguments))
-        path = self._out / "evaluations" / f"{key}.json"
-        # A user's function or attack may have changed since, and nothing here could tell.
-        is_fixed = record or str(model).startswith("rule:")
-        found = _stored(path) if is_fixed and (data or section.is_built_in) else None
+        arguments = section.arguments_for(job)
+        record = ModelFolder(model).finished_record() if isinstance(model, Path) else None
+        code = user_code_of(job.recipe) + user_code_of(trial.data.recipe if trial.data else None)
+        which: object = model
+        if record:
+            which = record.job.as_json(), record.weights_sha256
+            code += _network(record.job.kind)
+        identity = _package_digest(), code_digest(*code), which, data and data.digest, arguments
+        path = self._folder.step("evaluations", "", identity)
+        # A function, a served model or a user's suite can change in ways that nothing here sees.
+        lasts = bool(record or str(model).startswith("rule:")) and section.is_built_in
         seed = f"seed {record.job.seed}" if record else ""
-        with self._step(
-            _title("evaluation", section.name, job.name, trial.variant, seed), bool(found)
-        ):
-            if not found:
-                began, loaded = time.perf_counter(), load_model(model, device=self._device)
-                scores = evaluate(loaded, data.folder.path if data else None, **arguments)
-                seconds = round(time.perf_counter() - began, 2)
-                found = {
-                    "scores": scores,
-                    "seconds": seconds,
-                    "exhibits": artifacts(loaded, data),
-                }
-                _store(path, found)
-            if "explain" in (section.evaluation.show or ()) and "explain" not in found["exhibits"]:
+        title = _title("evaluation", section.name, job.name, trial.variant, seed)
+        source = data.folder.path if data else None
+        function = partial(_evaluate, model, source, arguments, self._device, path)
+        return path, Call(title, function, code, stays_here=not lasts), lasts
+
+    def _outcome(
+        self, section: Section, trial: Trial, path: Path, found: dict[str, Any]
+    ) -> Outcome:
+        job, model = trial.model, self._model(trial.model)
+        if "explain" in (section.evaluation.show or ()) and "explain" not in found["exhibits"]:
+            with naming(_title("evaluation", section.name, job.name, trial.variant)):
+                data = self._datasets[trial.data] if trial.data else None
                 loaded = load_model(model, device=self._device)
                 found["exhibits"]["explain"] = explained(loaded, data, section.evaluation.label)
                 _store(path, found)
         preset = job.source.preset if isinstance(job.source, TrainingJob) else None
-        metadata = training_metadata(folder, preset) if folder else None
+        metadata = None
+        if isinstance(model, Path):
+            metadata = training_metadata(ModelFolder(model), preset)
+        variant = str(trial.variant)
         return Outcome(
-            job.name, trial.variant, metadata, found["scores"], found["seconds"], found["exhibits"]
+            job.name, variant, metadata, found["scores"], found["seconds"], found["exhibits"]
         )
 
-    def _folder(self, group: str, name: str, identity: object) -> Path:
-        """The name is for people. Steps that are renamed, or the same, find each other by hash."""
-        key, parent = _hash(identity), self._out / group
-        return min(parent.glob(f"*-{key}"), default=parent / f"{name}-{key}")
+    def _model(self, job: ModelJob) -> Path | str:
+        return self._models[job] if isinstance(job.source, TrainingJob) else job.source
 
-    @contextmanager
-    def _step(self, title: str, finished: bool) -> Iterator[None]:
-        (self.reused if finished else self.ran).append(title)
-        if not finished:
-            log.info("%s", title)
-        with naming(title):
-            yield
+    def _note(self, title: str, path: Path, is_finished: bool) -> bool:
+        """Count a step as run or reused. Of two equal steps, the second is reused."""
+        is_reused = is_finished or path in self._planned
+        (self.reused if is_reused else self.ran).append(title)
+        self._planned.add(path)
+        return is_reused
 
 
-def _title(what: str, *parts: str) -> str:
-    return f"{what} {', '.join(filter(None, parts))}"
+def _evaluate(
+    model: Path | str,
+    data: Path | str | None,
+    arguments: Mapping[str, Any],
+    device: str | None,
+    path: Path,
+) -> dict[str, Any]:
+    began, loaded = time.perf_counter(), load_model(model, device=device)
+    scores = evaluate(loaded, data, **arguments)
+    seconds = round(time.perf_counter() - began, 2)
+    exhibits = artifacts(loaded, Dataset(data) if data else None)
+    _store(path, found := {"scores": scores, "seconds": seconds, "exhibits": exhibits})
+    return found
 
 
-def _hash(identity: object) -> str:
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
+def _network(kind: str) -> list[Any]:
+    """Return the user's class, if the kind names one."""
+    return [find_class(kind)] if names_a_class(kind) else []
+
+
+@cache
+def _package_digest() -> str:
+    """Any change of the package may change a score, whether or not its version changes."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _title(what: str, *parts: object) -> str:
+    return f"{what} {', '.join(filter(None, map(str, parts)))}"
 
 
 def _store(path: Path, found: dict[str, Any]) -> None:

@@ -1,17 +1,18 @@
 """From a run file to single jobs, each checked as far as it can be without doing it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError, unknown
 from stifel_factory.core.files import local_path
 from stifel_factory.core.plugins import USER_MODULES
+from stifel_factory.core.progress import log
 from stifel_factory.core.randomness import require_seed
 from stifel_factory.core.ranges import RowRange
+from stifel_factory.core.recipe import Recipe
 from stifel_factory.dataset import Dataset
 from stifel_factory.evaluation.language_models.model import names_a_language_model
 from stifel_factory.evaluation.loading import load_model
@@ -25,6 +26,8 @@ from stifel_factory.models.registry import find_preset
 from stifel_factory.models.training import NO_VALIDATION_SPLIT, require_both_classes
 from stifel_factory.pipelines.jobs import DataJob, ModelJob, Section, TrainingJob, Trial
 from stifel_factory.pipelines.runfile import DatasetStep, Evaluation, ModelStep, RunFile, naming
+from stifel_factory.pipelines.sweeps import Sweep, Variant, find
+from stifel_factory.tasks.base.registry import changed_defaults, find_generator
 from stifel_factory.tasks.base.splits import require_split
 from stifel_factory.tasks.base.suites import Suite
 from stifel_factory.tasks.base.task import Task
@@ -33,72 +36,105 @@ from stifel_factory.tasks.imported import is_import
 _SAMPLE_ROWS = 1000
 _SHARDS_SEARCHED = 12
 
-T = TypeVar("T")
-
 
 class Study:
     """A skipped step has no jobs, and so has whatever needs it."""
 
-    def __init__(self, file: RunFile, device: str | None = None) -> None:
-        self.file, self._device = file, device
-        self.datasets: dict[str, list[DataJob]] = {}
+    def __init__(
+        self, file: RunFile, device: str | None = None, earlier_recipes: Sequence[Recipe] = ()
+    ) -> None:
+        """`earlier_recipes` are those that an earlier release built in the run's folder."""
+        self.file, self._device, self._earlier_recipes = file, device, earlier_recipes
+        self._sweep = Sweep(file)
+        self._datasets: dict[tuple[str, tuple[str, ...]], DataJob] = {}
         self.models: dict[str, list[ModelJob]] = {}
         self.sections: list[Section] = []
-        for name, dataset in file.datasets.items():
+        for name, axes in self._sweep.datasets.items():
             with naming(f"[datasets.{name}]"):
-                self.datasets[name] = [] if dataset.skip else list(self._data_jobs(name, dataset))
+                for variant in Variant().extended(axes):
+                    self._datasets[name, variant.on(axes)] = self._data_job(name, variant)
         for name, model in file.models.items():
             with naming(f"[models.{name}]"):
-                self.models[name] = [] if model.skip else list(self._model_jobs(name, model))
+                self.models[name] = list(self._model_jobs(name, model))
         for name, evaluation in file.evaluations.items():
             with naming(f"[evaluations.{name}]"):
                 if not evaluation.skip and (section := self._section(name, evaluation)):
                     self.sections.append(section)
-        if not (any(self.datasets.values()) or any(self.models.values()) or self.sections):
+        if not (self._datasets or self.model_jobs or self.sections):
             raise UsageError(f"Every step is skipped at the {file.size} size.")
 
-    def _data_jobs(self, name: str, step: DatasetStep) -> Iterator[DataJob]:
+    @property
+    def data_jobs(self) -> list[DataJob]:
+        return list(self._datasets.values())
+
+    @property
+    def model_jobs(self) -> list[ModelJob]:
+        return [job for jobs in self.models.values() for job in jobs]
+
+    def _data_job(self, name: str, variant: Variant) -> DataJob:
+        step = self.file.datasets[name]
         if step.path is not None:
-            yield _existing(name, step.path if "://" in step.path else self._beside(step.path))
-            return
-        for variant, options in step.variants().items():
-            yield _to_build(name, variant, step, options)
+            return _existing(name, step.path if "://" in step.path else self._beside(step.path))
+        options = variant.options(step, self._sweep.datasets[name])
+        return _to_build(name, variant, step, self._earlier_defaults(name, step, options) | options)
+
+    def _earlier_defaults(
+        self, name: str, step: DatasetStep, options: Mapping[str, object]
+    ) -> dict[str, object]:
+        """A stored run goes on with the datasets that it has, though a default has changed."""
+        if not self._earlier_recipes:
+            return {}
+        kind = find_generator(step.generator)
+        former = kind.configure({**kind.former_defaults(), **options}, step.seed).recipe
+        if former not in self._earlier_recipes:
+            return {}
+        if changed := changed_defaults(former, kind.configure(options, step.seed).recipe):
+            log.warning(
+                "The dataset %s stays as an earlier release built it, which now takes %s. "
+                "For today's defaults, choose another --out.",
+                name,
+                " ".join(f"--set {option}={value}" for option, value in changed.items()),
+            )
+        return changed
+
+    def _dataset(self, name: str, variant: Variant) -> DataJob:
+        return self._datasets[name, variant.on(self._sweep.datasets[name])]
 
     def _model_jobs(self, name: str, step: ModelStep) -> Iterator[ModelJob]:
+        if (axes := self._sweep.models.get(name)) is None:
+            return
         if step.path is not None:
             yield self._loaded(name, self._beside(step.path))
             return
-        for data in _named("dataset", step.data, self.datasets):
+        for variant in Variant().extended(axes):
+            data = self._dataset(step.data, variant)
             sample = islice(data.tables("train"), 1)
             preset = find_preset(step.kind, step.preset, data.task.name, sample)
             preset.import_architecture()  # its library must be installed
-            for variant, values in step.variants().items():
-                _require_one_variation(variant, data.variant)
-                configured = preset.configure(values, data.task.label_in(data.sample.schema))
-                settings = configured.model_dump(mode="json")
-                label = settings.get("label") if data.task.labels else None
-                _require_learnable(data, configured, label)
-                if names_a_class(step.kind):
-                    require_arguments(step.kind, settings["model"])
-                for seed in map(require_seed, step.seeds):
-                    training = TrainingJob(data, preset, seed, settings)
-                    shown = variant or data.variant
-                    yield ModelJob(name, shown, data.task.name, data.recipe, label, training)
+            values = variant.options(step, axes)
+            configured = preset.configure(values, data.task.label_in(data.sample.schema))
+            settings = configured.model_dump(mode="json")
+            label = settings.get("label") if data.task.labels else None
+            _require_learnable(data, configured, label)
+            if names_a_class(step.kind):
+                require_arguments(step.kind, settings["model"])
+            for seed in map(require_seed, step.seeds):
+                training = TrainingJob(data, preset, seed, settings)
+                yield ModelJob(name, variant, data.task.name, data.recipe, label, training)
 
     def _section(self, name: str, step: Evaluation) -> Section | None:
         request = step.suite_request
         require_fitting_arguments(step.data is not None, step.split, step.limit, request)
-        self._require_one_axis(step)
-        datasets = [None] if step.data is None else _named("dataset", step.data, self.datasets)
+        if step.data is not None:
+            find("dataset", step.data, self.file.datasets)
+        models = [job for given in dict.fromkeys(step.models) for job in self._models(given)]
+        if step.data is not None and step.data not in self._sweep.datasets:
+            return None
         trials, all_suites, scored_tasks = [], list[Suite](), set[Task]()
-        for model in (job for given in dict.fromkeys(step.models) for job in self._models(given)):
-            own = model.source.data if isinstance(model.source, TrainingJob) else None
-            for data in datasets:
-                if own and data and own.name == data.name:
-                    if own is not data:
-                        continue  # of a varied dataset, each model is scored on its own
-                else:
-                    _require_one_variation(model.variant, data.variant if data else "")
+        for model in models:
+            # Of the dataset that it learned from, a model is scored on its own variant alone.
+            for variant in model.variant.extended(self._sweep.datasets.get(step.data or "", ())):
+                data = None if step.data is None else self._dataset(step.data, variant)
                 task, suites = (data.task, []) if data else suites_for(request, model.recipe)
                 require_task(model.task, task)
                 _require_digits_fit(suites, model)
@@ -108,7 +144,7 @@ class Study:
                     _require_label(task, label, data)
                 if model.is_pretrained:
                     self._require_askable(model, step, task, data)
-                trials.append(Trial(model, data))
+                trials.append(Trial(model, data, variant))
                 all_suites += suites
                 scored_tasks.add(task)
         if len(scored_tasks) > 1:
@@ -127,18 +163,13 @@ class Study:
         if data and step.examples:
             _require_rows_in(data, "train")
 
-    def _require_one_axis(self, step: Evaluation) -> None:
-        models = (self.file.models[name] for name in step.models if name in self.file.models)
-        if len(varied := {option for model in models for option in model.vary}) > 1:
-            raise UsageError(f"Its models vary {' and '.join(sorted(varied))}. Score them apart.")
-
     def _models(self, name: str) -> list[ModelJob]:
         if names_a_language_model(name):
-            folder = name.startswith("hf:.") and self._beside(name.removeprefix("hf:")).absolute()
-            return [ModelJob(name, "", None, None, None, f"hf:{folder}" if folder else name)]
+            folder = name.startswith("hf:.") and self._beside(name.removeprefix("hf:"))
+            return [ModelJob(name, Variant(), None, None, None, f"hf:{folder}" if folder else name)]
         module, is_outside, _ = name.rpartition(":")
         if not is_outside:
-            return _named("model", name, self.models)
+            return find("model", name, self.models)
         # A run file is passed around, and so it is data: only its user can bring code in.
         if module != "rule" and module not in USER_MODULES:
             raise UsageError(f"A run file imports no code. For {name}, add --plugin {module}.")
@@ -146,10 +177,10 @@ class Study:
 
     def _loaded(self, name: str, source: Path | str) -> ModelJob:
         model = load_model(source, device=self._device)
-        return ModelJob(name, "", model.task, model.recipe, model.label, source)
+        return ModelJob(name, Variant(), model.task, model.recipe, model.label, source)
 
     def _beside(self, path: str) -> Path:
-        return self.file.path.parent / local_path(path)
+        return (self.file.path.parent / local_path(path)).absolute()
 
 
 def _existing(name: str, path: Path | str) -> DataJob:
@@ -158,11 +189,13 @@ def _existing(name: str, path: Path | str) -> DataJob:
     # An import may be sorted, so that a split lies in any one shard.
     ordinals = found.sample(found.shard_count if is_import(recipe) else _SHARDS_SEARCHED)
     return DataJob(
-        name, "", recipe, rows, found.shard(0), lambda: map(found.shard, ordinals), path=path
+        name, Variant(), recipe, rows, found.shard(0), lambda: map(found.shard, ordinals), path=path
     )
 
 
-def _to_build(name: str, variant: str, step: DatasetStep, options: dict[str, str]) -> DataJob:
+def _to_build(
+    name: str, variant: Variant, step: DatasetStep, options: Mapping[str, object]
+) -> DataJob:
     generator, rows = resolve(step.generator, step.range, options, step.seed)
     sample = generator.table(RowRange(rows.start, min(rows.stop, rows.start + _SAMPLE_ROWS)))
     arguments = step.model_dump(include={"generator", "range", "seed", "virtual"})
@@ -173,17 +206,6 @@ def _to_build(name: str, variant: str, step: DatasetStep, options: dict[str, str
 
     arguments["options"] = options
     return DataJob(name, variant, generator.recipe, rows, sample, more, arguments)
-
-
-def _named(what: str, name: str, jobs: Mapping[str, T]) -> T:
-    if name not in jobs:
-        raise unknown(what, name, jobs)
-    return jobs[name]
-
-
-def _require_one_variation(*variants: str) -> None:
-    if all(variants):
-        raise UsageError("Both the model and the data vary. Vary one thing at a time.")
 
 
 def _require_learnable(data: DataJob, settings: Settings, label: str | None) -> None:

@@ -7,20 +7,26 @@ from pathlib import Path
 import jinja2
 
 from stifel_factory import __version__
-from stifel_factory.core.files import replace_atomically
-from stifel_factory.evaluation.canvas import Picture, styled
+from stifel_factory.evaluation.canvas import FORMATS, Picture, styled
 from stifel_factory.pipelines.outcome import Outcome
+from stifel_factory.pipelines.report.scores_csv import scores_csv
 from stifel_factory.pipelines.report.tables import line_formats, over_seeds
 from stifel_factory.pipelines.report.views import ReportBlock, chosen_views
 from stifel_factory.pipelines.study import Study
 
+PAGE, NUMBERS, SCORES = "report.html", "report.json", "scores.csv"
+
 _TEMPLATE = Path(__file__).with_name("page.html")
 
 
-def write_report(
-    folder: Path, study: Study, outcomes: dict[str, list[Outcome]]
-) -> tuple[Path, Path]:
-    """Returns the page and the numbers."""
+def report_names(study: Study) -> list[str]:
+    """Return the names that the report's files may have, before any result is known."""
+    views = [f"{each.name}.{view}" for each in study.sections for view in chosen_views(each)]
+    return [PAGE, NUMBERS, SCORES, *(f"figures/{view}.{end}" for view in views for end in FORMATS)]
+
+
+def report_files(study: Study, outcomes: dict[str, list[Outcome]]) -> dict[str, bytes]:
+    """Return the report's files, by their paths within the run's folder."""
     blocks: dict[str, list[ReportBlock]] = {section.name: [] for section in study.sections}
     figures: dict[str, bytes] = {}
     with styled():
@@ -36,13 +42,12 @@ def write_report(
                 }
             blocks[section.name] += line_formats(section, outcomes[section.name])
 
-    page, numbers = folder / "report.html", folder / "report.json"
-    for name in _figures_listed(numbers) - figures.keys():
-        (folder / "figures" / name).unlink(missing_ok=True)
-    _write_figures(folder / "figures", figures)
-    replace_atomically(numbers, _numbers(study, outcomes, list(figures)).encode(), folder)
-    replace_atomically(page, _page(study, blocks).encode(), folder)
-    return page, numbers
+    return {
+        **{f"figures/{name}": content for name, content in figures.items()},
+        SCORES: scores_csv(study.sections, outcomes).encode(),
+        NUMBERS: _numbers(study, outcomes, list(figures)).encode(),
+        PAGE: _page(study, blocks).encode(),
+    }
 
 
 def _page(study: Study, blocks: dict[str, list[ReportBlock]]) -> str:
@@ -78,18 +83,3 @@ def _numbers(study: Study, outcomes: dict[str, list[Outcome]], figures: list[str
         "evaluations": evaluations,
     }
     return json.dumps(document, indent=1) + "\n"
-
-
-def _figures_listed(numbers: Path) -> set[str]:
-    """Those of the last report. Any other file in figures/ is the user's."""
-    try:
-        document = json.loads(numbers.read_bytes())
-        return {Path(n).name for n in document["figures"] + document.get("vector_figures", [])}
-    except (OSError, ValueError, KeyError, TypeError):
-        return set()
-
-
-def _write_figures(folder: Path, figures: dict[str, bytes]) -> None:
-    folder.mkdir(exist_ok=True)
-    for name, content in figures.items():
-        replace_atomically(folder / name, content, folder)

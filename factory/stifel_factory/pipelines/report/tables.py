@@ -11,8 +11,6 @@ from stifel_factory.pipelines.outcome import Outcome
 from stifel_factory.tasks.base.formatting import failure_line, percent, percent_interval
 from stifel_factory.tasks.base.scores import Json, Metric
 
-_AXES = ("scales", "lengths", "grid")
-
 
 def duration(seconds: float) -> str:
     if seconds < 120:
@@ -250,7 +248,7 @@ def _reading_note(tests: list[Json]) -> str:
 
 def _tests(own: list[Outcome]) -> list[Json]:
     """The scores of each dataset and suite."""
-    suites = [test for o in own for axis in _AXES for test in o.scores.get(axis, {}).values()]
+    suites = [test for o in own for test in o.suites.values()]
     return suites or [outcome.scores for outcome in own]
 
 

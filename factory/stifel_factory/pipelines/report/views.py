@@ -37,7 +37,7 @@ VIEWS = {
     "sweep": View(
         (figures.sweep, tables.sweep),
         "something that varies",
-        lambda section: any(trial.variant for trial in section.trials),
+        lambda section: any(trial.variant.labels for trial in section.trials),
     ),
     "scales": View((triple_figures.scales,), "a scale", lambda section: bool(section.scales)),
     "lengths": View((figures.lengths,), "lengths", lambda section: bool(section.lengths)),
@@ -80,9 +80,8 @@ def _require_known_names(section: Section, views: list[str]) -> None:
     evaluation, scores = section.evaluation, tables.score_columns(section)
     if evaluation.score not in (None, *scores):
         raise unknown("score", str(evaluation.score), scores)
-    swept = {
-        trial.variant: tables.main_score(section)[1] for trial in section.trials if trial.variant
-    }
+    variants = filter(None, (str(trial.variant) for trial in section.trials))
+    swept = dict.fromkeys(variants, tables.main_score(section)[1])
     by_view = {
         "scores": scores,
         "groups": tables.group_columns(section),
