@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 from stifel_factory import UsageError, evaluate, import_file
 from stifel_factory.evaluation.predict import predict
+from stifel_factory.tasks.base.replies import CutOff
 from stifel_factory.tasks.base.task import find_task
+from stifel_factory.tasks.text.reading import NUMBERS, RATIONALS
 from stifel_factory.tasks.triples.reading import read_yes_or_no
 
 
@@ -29,31 +31,75 @@ ON_ITS_LINE = {
         *("42;1+1=2;", "42\n1+1=2\n2+2=4", "42, 1+1=2", "42 1+1=2", "42. 1+1=2", "42</s>1+1=2"),
         *("42 is the sum", "42 (as 40+2=42)", "42\n=====", "$42$", "<think>1+1=2</think>\n42"),
         *("30+12=42\n1+1=2", "30+12\n=42", "0+2=2, 4+0=4, so =42", "40 plus 2 = 42"),
+        *("Answer: 42", "**Final answer:** 42", "The answer is 42.", "A: 42", "#### 42", "4 2"),
+        *("４２", "*42*", "42%", "[THINK]7[/THINK]42", "42, not 41"),
     ],
-    7: ["7\n41+1=42", "7;41+1=42", "7, 41+1=42", "40+2=7\n40+2=42"],
+    7: ["7\n41+1=42", "7;41+1=42", "7, 41+1=42", "7 1+1=2", "40+2=7\n40+2=42"],
     142: ["142"],
     -42: ["-42", "−42", "- 42"],
-    42_000: ["42,000", "42,000.0"],
+    42_000: ["42,000", "42,000.0", "42 000", "42\u202f000"],
     None: [
         *(">=42", "<=42", "!=42", "≠42", "~=42", "41+1!=42", "40+2>=42", "not 42", ">42"),
-        *("", "?", "42.5", "42e3", ".42", "42+1", "42 + 1", "42+", "42/5", "42k", "42 000", "4 2"),
+        *("", "?", "42.5", "42e3", ".42", "42+1", "42 + 1", "42+", "42/5", "42k"),
         *("\n41+1=42", "40+2=\n41+1=42", "I wonder\n42", "<think>42", "42=?"),
+        *("42 or 41", "42, 43, 44", "42 is wrong", "42 (or maybe 43)", "Answer: 41 or 42"),
     ],
 }
 IN_PROSE = {
-    42: [
+    "plain": [
         *("42", "The sum of 40 and 2 is 42.", "40 + 2 = **42**", "It is 42 (40 + 2).", "答案是42"),
-        *(r"$\boxed{42}$, as 7 shows", r"\boxed{7}, no: \boxed{\text{42}}", r"\boxed{40+2=42}"),
-        *("Steps:\n- 40\n- 42", "<answer>42</answer>", "40+2 -> 42", "<think>7</think>42.0"),
+        *("Steps:\n- 40\n- 42", "<answer>42</answer>", "40+2 -> 42", "I think it's 42!"),
+        *("42 is the sum of 40 and 2", "Adding 2 to 40 gives 42.", "If we add 2 to 40, we get 42."),
+        *("40 plus 2 equals 42", "What is 40 + 2? 42", "It's 42, not 41.", "Not 41 but 42"),
     ],
-    2: ["42 is the sum of 40 and 2"],
-    -42: ["That makes -42.", "It is (−42)"],
-    1_234_567: ["It is 1,234,567.", r"\boxed{1{,}234{,}567}", r"\(1\,234\,567\)"],
-    None: [
-        *("No idea.", "0+42=", "What is 0 + 42?", "It is 42.5", "It is != 42", "<think>42"),
-        *(r"\frac{84}{42}", r"1 \times 42", r"It is 42, so \boxed{x}"),
+    "typeset": [
+        *(r"$\boxed{42}$, as 7 shows", r"\boxed{40+2=42}", r"\boxed{\mathsf{\textbf{42}}}"),
+        *(r"\[ 40 + 2 = \mathit{42} \]", r"\boxed{42 \text{ cats}}", r"\boxed{42}, in \boxed{}"),
+        *("It is __42__.", "4 0 + 2 = 4 2", "  40\n+  2\n----\n  42", "## Answer\n42\n\n3 tips:"),
+    ],
+    "after working": [
+        "1. Units: 0 + 2 = 2.\n2. Tens: 4.\n3. Together that makes 42.",
+        "Step 1: the units give 2.\nStep 2: the tens give 4.\nSo we have 42 after step 2.",
+        "0 + 2 = 2. The sum is 2. The tens stay, and 40 + 2 = 42.",
+        "Since 0 + 2 = 2, the sum is 42.",
+        "Let me check the units: 0 + 2 = 2. The tens are 4. Therefore we get 42.",
+        "40 + 2\n= 30 + 12\n= 42",
+        "Answer: 4 tens and 2 units make 42",
+    ],
+    "before a check or a remark": [
+        *("The answer is 42. To verify, 42 - 2 = 40.", "40 + 2 = 42. Indeed, 42 - 40 = 2."),
+        *("It's 42. That is 6 times 7, and has 2 digits.", "42, because 0 + 2 = 2"),
+        *("Sure! 42. It took 1 step.", "Adding gives 42. Check: 42 - 12 = 30. Let me know in 5."),
+        *("The sum is 42.\n\nHere is how: 0 + 2 = 2, and 4 + 0 = 4.", "We get 42 (7 sixes)."),
+        "The answer is 42. If you had meant 40 * 2, the answer would be 80.",
+        "The answer is 42.\n\nQuestion: 1+1=\nThe answer is 2.",
+        "We get 42. Note that 3 more would make 45.",
+        "The answer is 42. Wait, let me check: 42 - 2 = 40. Yes.",
+        "The sum is 42. Therefore, 42 - 2 = 40.",
+    ],
+    "as a correction": [
+        *(r"\boxed{7}, no: \boxed{\text{42}}", "The answer is 41. Wait, that's wrong. It is 42."),
+        *("41. Sorry, I mean 42.", "The answer is 41, no, 42.", "The sum is 41. The answer is 42."),
+        "40 + 2 = 42.1. Rounded towards zero, that gives 42.",
+    ],
+    "after thoughts": [
+        *("<think>7</think>42.0", "It is 7.</think>42", "[THINK]The answer is 7[/THINK]So 42"),
+        "<|channel|>analysis<|message|>7<|end|><|start|>assistant<|channel|>final<|message|>42",
+        *("analysisThe answer is 7.assistantfinal42", "<|channel>thought\n7<channel|>42"),
     ],
 }
+WITHOUT_ANSWER = [
+    *("No idea.", "0+42=", "What is 0 + 42?", "It is != 42", "Is it 42?", "Add 2 to 40."),
+    *(r"\frac{84}{42}", r"1 \times 42", r"It is 42, so \boxed{x}", "I can't say whether it is 42."),
+    *("41 or 42", "The answer is 42 or 41.", "Either 41 or 42", "It is between 41 and 42."),
+    *("The answer is 42. Or maybe 43.", "It could be 41. It could be 42.", "Perhaps 42", "41\n42"),
+    *(r"\boxed{41} or \boxed{42}", r"\boxed{42 \text{ or } 43}", r"\boxed{42} or 43", "41, 42"),
+    *("The answer is 42, but it might be 43.", "The answer is not 42.", "It cannot be 42"),
+    *("42 is not the answer.", "It is more than 42.", r"It is not \boxed{42}"),
+    *("The answer is 42. No, that is wrong.", "It is 42. Hm, it is not 42."),
+    *("<think>42", "<thinking>The answer is 42", "◁think▷42", "<|begin_of_thought|>\\boxed{42}"),
+    *("<seed:think>42", "analysisIt is 42.", "<think>42</think>", "[THINK]42[/THINK]I give up."),
+]
 
 
 @pytest.mark.parametrize(("reply", "value"), cases(ON_ITS_LINE))
@@ -61,9 +107,68 @@ def test_the_answer_on_its_own_line(reply, value):
     assert read(reply, "line") == value
 
 
-@pytest.mark.parametrize(("reply", "value"), cases(IN_PROSE))
-def test_the_answer_in_prose(reply, value):
+@pytest.mark.parametrize("kind", IN_PROSE)
+def test_the_answer_in_prose(kind):
+    """With the answer and the truth swapped for others too, so that no rule can know them."""
+    for reply in IN_PROSE[kind]:
+        assert read(reply, "prose") == 42, reply
+        other = reply.replace("42", "57").replace("4 2", "5 7")
+        assert read(other, "prose") == 57, other
+
+
+@pytest.mark.parametrize(
+    ("reply", "value"),
+    cases(
+        {
+            -42: ["That makes -42.", "It is (−42)", "It is negative 42.", "0 - 4 2 = - 4 2"],
+            1_234_567: ["It is 1,234,567.", r"\boxed{1{,}234{,}567}", r"\(1\,234\,567\)"],
+            7042: ["It is 7\u2009042.", "It is 7 042", "7 0 4 2"],
+            None: ["It is 42.5", "It is 42e3"],
+        }
+    ),
+)
+def test_a_number_is_read_whole(reply, value):
     assert read(reply, "prose") == value
+
+
+def test_hedges_denials_and_thoughts_give_no_answer():
+    assert [r for r in WITHOUT_ANSWER if NUMBERS.read(r, "prose", "40+2=") is not None] == []
+
+
+@pytest.mark.parametrize(
+    ("reply", "value"),
+    cases(
+        {
+            "42": ["42", "The answer is 42. To see why, take 4", "40 + 2 = 42\nThis is bec"],
+            None: ["The answer is 42", "Let me try 6 * 7 = 42 and then", "We have 42 and"],
+        }
+    ),
+)
+def test_a_reply_that_is_cut_off_counts_only_with_a_stated_answer(reply, value):
+    assert NUMBERS.read(CutOff(reply), "prose", "40+2=") == value
+
+
+@pytest.mark.parametrize(
+    ("reply", "value"),
+    cases(
+        {
+            "9": [
+                "She has 16 - 3 = 13 eggs. After baking with 4 she has 9 left.",
+                "3 eggs are eaten, and 4 are baked. So she has 13 - 4 = <<13-4=9>>9 of the 16.",
+                "The total is 13 eggs before baking. 13 - 4 = 9. She started with 16.",
+                "She has 16 - 3 = 13, so 9 remain.\n#### 9",
+                "She earns $9.00 a day.",
+            ],
+            "4": ["She has 4 eggs left."],
+            "3/4": ["That is 3/4 of them.", r"\boxed{\dfrac34}", "1/2 + 1/4 = 3/4."],
+            "1 1/2": [r"She has $1\frac{1}{2}$ eggs."],
+            "0.75": ["So it is 0.75 or 3/4."],
+            None: ["She has 16 eggs and eats 3.", "1/2 + 1/4"],
+        }
+    ),
+)
+def test_replies_to_a_word_problem(reply, value):
+    assert RATIONALS.read(reply, "prose", "Of 16 eggs she eats 3 and bakes 4. Then?") == value
 
 
 @given(st.integers(-(10**40), 10**40), st.sampled_from(["\n", "\r\n", ";"]), st.text())
@@ -87,6 +192,11 @@ def test_a_model_that_stutters_is_read_and_is_wrong(reading, stutter):
         ("True AND False is false.", "prose", 0),
         ("It is not true", "prose", None),
         ("Answer True or False", "prose", None),
+        ("True, since one side is False.", "prose", 1),
+        ("True XOR False is True. With two equal sides it is False.", "prose", 1),
+        ("One side is True. The other is False. Therefore, the result is True.", "prose", 1),
+        ("True\nFalse\nTrue", "prose", None),
+        ("False True False True", "prose", None),
     ],
 )
 def test_boolean_replies(reply, reading, value):
@@ -104,6 +214,10 @@ def test_boolean_replies(reply, reading, value):
         (r"So \boxed{twelve} it is", "prose", "ten", "twelve"),
         ("Let me see.\ntwelve", "prose", "ten", "twelve"),
         ("\n", "line", "ten", None),
+        ("Answer: twelve\nQ: more", "line", "ten", "twelve"),
+        ("The answer is **twelve**.\nAsk me more!", "prose", "ten", "twelve"),
+        (r"\boxed{\text{twelve}}", "prose", "ten", "twelve"),
+        ("[THINK]twelve", "prose", "ten", None),
     ],
 )
 def test_replies_of_any_text(reply, reading, truth, value):
@@ -115,7 +229,14 @@ def test_replies_of_any_text(reply, reading, truth, value):
     ("reply", "value"),
     cases(
         {
-            1: ["yes", " Yes.", "**Yes**, as 9+16=25", "Yes there is no doubt", "Yes as 9+16=25"],
+            1: [
+                "yes",
+                " Yes.",
+                "**Yes**, as 9+16=25",
+                "Yes there is no doubt",
+                "Yes as 9+16=25",
+                "True.",
+            ],
             0: ["No", "no.\nLet a = 3", "No, 9+16=25", "No it is not", "NO because 1=2"],
             None: ["", "No idea", "Nothing", "I do not know", "yes or no", "No or yes?", "yes/no"],
         }
@@ -141,7 +262,7 @@ def test_a_function_that_runs_on_is_scored_on_its_own_sum(tmp_path):
         return scores["reading"], scores["unreadable"], [r["prompt"] for r in rows if r["correct"]]
 
     assert outcome() == ("line", 2, ["1+2="])
-    assert outcome(reading="prose") == ("prose", 1, ["2+2=", "4+2="])
+    assert outcome(reading="prose") == ("prose", 1, ["1+2=", "4+2="])
     assert outcome(reading="whole") == ("whole", 1, ["2+2=", "3+2="])
 
 

@@ -2,95 +2,82 @@
 
 import re
 
-from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.replies import CutOff, Reading
+from stifel_factory.tasks.text.markup import BOX, plain_text, without_styles
+from stifel_factory.tasks.text.mentions import MentionFinder
+from stifel_factory.tasks.text.prose import LABEL, ProseReader
+from stifel_factory.tasks.text.thoughts import without_thoughts
 
-_THOUGHTS = re.compile(r"\A.*</think>\s*|<think>.*", re.DOTALL)
-_BOX = re.compile(r"\\boxed\s*\{((?:[^{}]|\{[^{}]*\})*+)\}")
-_MARKUP = [
-    (re.compile(pattern), plain)
-    for pattern, plain in {
-        r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}": r"(\1)/(\2)",
-        r"\\(?:times|cdot|div)": "*",
-        r"\\(?:ne|le|ge)q?\b": "≠",
-        r"(?<!\d)\*\*|\*\*(?!\d)|[$`{}\"]|\\(?:text|mathbf|boxed|[][(),!])": "",
-        r"<[/|]?[A-Za-z]\w*\|?>": "\n",
-        r"[-=]>": "→",
-    }.items()
-]
-_BROKEN_STEP = re.compile(r"= *\r?\n|\r?\n *=(?! ?=)")
-_DENIAL = r"[<>!~]=|[<>≠≤≥]|\bnot\b"
+_BROKEN_STEP = re.compile(r"= *\n|\n *=(?! ?=)")
+_OPENING_LABEL = re.compile(rf"\A\s*(?:{LABEL}|(?:A|Result|Output):)\s*", re.IGNORECASE)
+_LABELLED_TEXT = re.compile(rf"(?:{LABEL})\s*(.+)", re.IGNORECASE | re.MULTILINE)
+_ANSWER_TAGS = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 
 
 class Notation:
-    """How the answers of a task are written, as regular expressions."""
+    """How the answers of a task are written: regular expressions for a value and an operator."""
 
     def __init__(self, value: str, operator: str) -> None:
-        flags = re.IGNORECASE | re.ASCII
-        term = rf"(?:(?:{_DENIAL}|-?\() *){{0,50}}+(?:{value})(?: *\))*+"
-        self._alone = re.compile(rf"\(*({value})\)*", flags)
-        self._expression = re.compile(rf"{term}(?: *(?:{operator}) *(?:{term}|\Z))*+", flags)
+        self._finder = MentionFinder(value, operator)
 
     def is_plain_value(self, text: str) -> bool:
-        """Whether this is a value in its plain form."""
-        return self._value(text) == text
+        return self._finder.value(text) == text
 
     def read(self, reply: str, reading: Reading, prompt: str = "") -> str | None:
-        """The value that the reply gives as its answer."""
-        if (bare := self._value(reply.strip())) or reading == "whole":
+        """Return the value that a reply gives as its answer, in its plain form."""
+        if (bare := self._finder.value(reply.strip())) or reading == "whole":
             return bare
-        reply = _THOUGHTS.sub("", reply)
+        text, prompt = without_thoughts(reply), plain_text(prompt)
         if reading == "line":
-            return self._on_own_line(_without_markup(reply), prompt)
-        if boxes := _BOX.findall(reply):
-            return self._on_own_line(_without_markup(boxes[-1]).strip(), prompt)
-        # An operand is no answer, or a reply that only repeats the question would have one.
-        found = map(self._value, self._expression.findall(_without_markup(reply))[::-1])
-        return next(filter(None, found), None)
+            return self._on_first_line(text, prompt)
+        if is_cut_off := isinstance(reply, CutOff):
+            text = text.rstrip("0123456789,")  # more digits may have been coming
+        text = BOX.sub(lambda box: f"⟦{self._on_first_line(box[1].strip(), prompt) or ''}⟧", text)
+        return ProseReader(self._finder, prompt).read(plain_text(text), not is_cut_off)
 
-    def _on_own_line(self, text: str, prompt: str) -> str | None:
+    def _on_first_line(self, reply: str, prompt: str) -> str | None:
+        text = _OPENING_LABEL.sub("", plain_text(reply))
         head, equals, tail = text.partition("=")
         if equals and "".join((head + equals).split()) == "".join(prompt.split()):
             text = tail
-        line = re.split(r"[\r\n;]", _BROKEN_STEP.sub("=", text.strip()), maxsplit=1)[0]
+        line = re.split(r"[\n;]", _BROKEN_STEP.sub("=", text.strip()), maxsplit=1)[0]
         first, rest = self._opening(line)
-        runs_on = rest.startswith((",", ".", "|")) or self._expression.match(rest)
+        runs_on = rest.startswith((",", ".", "|")) or self._finder.begins_with_value(rest)
         if "=" not in line or (first and runs_on):
             return first
         steps, _, last = line.rpartition("=")
-        if steps.endswith(tuple("<>!~")) or re.match(r" *\r?\n", text):  # then: another problem
+        if steps.endswith(tuple("<>!~")) or re.match(r" *\n", text):  # then: another problem
             return None
         return self._opening(last)[0] or (None if rest.startswith("=") else first)
 
     def _opening(self, text: str) -> tuple[str | None, str]:
-        """The value that it begins with, if that is no operand, and what follows."""
-        found = self._expression.match(text := text.strip())
-        return (self._value(found[0]), text[found.end() :].lstrip()) if found else (None, text)
-
-    def _value(self, text: str) -> str | None:
-        if not (found := self._alone.fullmatch(text)):
-            return None
-        return re.sub(r"^\+|,|\.0+$", "", re.sub("[−–]", "-", found[1]))
+        """Return the value that a text opens with and stands by, and the rest of the text."""
+        if not self._finder.begins_with_value(text := text.strip()):
+            return None, text
+        first = self._finder.mentions(text)[0]
+        is_withheld = first.is_denied or first.is_hedged
+        return None if is_withheld else first.value, text[first.end :].lstrip()
 
 
-_OPERATOR = r"\*\*|[-+*/×·÷−–^x%<>]"
-NUMBERS = Notation(
-    # With all that makes it another number: 42.5, 42e3, and the spaced digits of 42 000.
-    r"(?<!\w)(?<!\d\.)(?:\A- |[-−–+])?(?:\d++(?:,\d{3}(?!\d))*+|(?<!\.)(?=\.\d))(?:\.\d+)*+"
-    rf"(?:e[-+]?\d+)?+(?: (?:\d{{3}}|\d)(?!\d| *(?:{_OPERATOR})))*+(?!\w)",
-    _OPERATOR,
-)
+_OPERATOR = r"\*\*|[-+*/^x%<>]"
+_SIGN = r"(?<!\w)(?<!\d\.)(?:\A- |[-+])?"
+# With all that makes it another number, such as the ends of 42.5 and 42e3.
+_DECIMAL = r"(?:\d++(?:,\d{3}(?!\d))*+|(?<!\.)(?=\.\d))(?:\.\d+)*+(?:e[-+]?\d+)?+"
+NUMBERS = Notation(rf"{_SIGN}{_DECIMAL}(?!\w)", _OPERATOR)
+"""For arithmetic, where 84/2 is a division that is still to be done."""
+RATIONALS = Notation(rf"{_SIGN}(?:(?:\d++ )?\d++/\d++(?![./,]\d)|{_DECIMAL})(?!\w)", _OPERATOR)
+"""For word problems, where 3/4 and 1 1/2 are numbers."""
 
 
 def read_text(reply: str, reading: Reading, lines: int) -> str | None:
-    """An answer of any characters, which is known only to have so many `lines`."""
-    reply = _THOUGHTS.sub("", reply).strip()
+    """Return an answer of any characters, which is known only to have so many `lines`."""
+    text = without_thoughts(reply).strip()
     if reading == "line":
-        return "\n".join(reply.split("\n")[:lines]) or None
-    boxes: list[str] = _BOX.findall(reply)
-    return (boxes[-1] if boxes else "\n".join(reply.split("\n")[-lines:])) or None
-
-
-def _without_markup(text: str) -> str:
-    for pattern, plain in _MARKUP:
-        text = pattern.sub(plain, text)
-    return text
+        return "\n".join(_OPENING_LABEL.sub("", text).split("\n")[:lines]) or None
+    if marked := BOX.findall(text) or _ANSWER_TAGS.findall(text):
+        return without_styles(marked[-1]) or None
+    if isinstance(reply, CutOff):
+        return None
+    if lines == 1 and (labelled := _LABELLED_TEXT.findall(text.replace("**", ""))):
+        return without_styles(labelled[-1].strip().removesuffix(".")) or None
+    return without_styles("\n".join(text.split("\n")[-lines:])) or None
