@@ -140,7 +140,11 @@ def test_hedges_denials_and_thoughts_give_no_answer():
     cases(
         {
             "42": ["42", "The answer is 42. To see why, take 4", "40 + 2 = 42\nThis is bec"],
-            None: ["The answer is 42", "Let me try 6 * 7 = 42 and then", "We have 42 and"],
+            None: [
+                "The answer is 42",
+                "6 * 7 = 42 and then",
+                "Try:\n1. 40 + 2 = 42.\n2. No",
+            ],
         }
     ),
 )
@@ -159,7 +163,7 @@ def test_a_reply_that_is_cut_off_counts_only_with_a_stated_answer(reply, value):
                 "She has 16 - 3 = 13, so 9 remain.\n#### 9",
                 "She earns $9.00 a day.",
             ],
-            "4": ["She has 4 eggs left."],
+            "4": ["She has 4 eggs left.", "4 - 3 = 1. So, 4 is more than 3."],
             "3/4": ["That is 3/4 of them.", r"\boxed{\dfrac34}", "1/2 + 1/4 = 3/4."],
             "1 1/2": [r"She has $1\frac{1}{2}$ eggs."],
             "0.75": ["So it is 0.75 or 3/4."],

@@ -44,6 +44,7 @@ _NAMED = _words(
     rf"(?:it|that|(?:the )?(?:final )?{_RESULT}(?P<of> (?:of|to|between) .*?)?){_IS} ?"
 )
 _CONCLUSION = re.compile(rf"\W*{_THEREFORE}")
+_OPENING = re.compile(rf"[^\w•]*(?:{_THEREFORE}\W*)?")
 _LINK = _words(
     r"(?:[=:→]|'s|\b(?:is|are|was|be|equals?|giv(?:es?|ing)(?: us)?|gets?|makes?|yields?|leaves"
     r"|(?:equal|comes|up|evaluates|simplifies) to|total of|actually|mean|no,))"
@@ -160,6 +161,8 @@ class ProseReader:
                 claim = self._weigh(sentence, mentions[first], mention, is_first, len(mentions))
                 if claim and (not best or claim.force >= best.force or _CORRECTION.search(gap)):
                     best = claim
+        if best and best.force == Force.STATED and sentence.startswith("•"):
+            return best._replace(resistance=Force.MENTIONED)  # one step among others
         if best and best.force < Force.STATED and _CONCLUSION.match(sentence):
             return best._replace(force=Force.STATED)
         return best
@@ -174,7 +177,7 @@ class ProseReader:
         is_working = label and ":" in label[0] and not ends and len(last.after.split()) > 2
         if (label and not is_working) or _LABEL_AFTER.match(last.after):
             return Claim(value, Force.LABELLED, Force.LABELLED)
-        opens = first is last and not re.search(r"[\w•]", first.before)
+        opens = first is last and bool(_OPENING.fullmatch(first.before))
         is_subject = opens and bool(_SUBJECT.match(last.after))
         is_named = ends and self._names_the_result(sentence, first.start)
         if self._repeats_the_problem(sentence, first, last) or (
