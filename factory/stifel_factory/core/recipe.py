@@ -9,7 +9,7 @@ from stifel_factory.core.errors import shorten
 
 
 class Document(BaseModel):
-    """Stored JSON. Strict, so that no edit to it can go unnoticed."""
+    """A stored JSON document. It is parsed strictly, so that no edit goes unnoticed."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
@@ -18,7 +18,10 @@ class Document(BaseModel):
 
 
 class Recipe(Document):
-    """Canonical form: options at their default are left out, and so is an unused seed."""
+    """A generator with its options and seed.
+
+    An option is left out if it has the default of its first release, and so is an unused seed.
+    """
 
     generator: str
     version: int
@@ -32,7 +35,7 @@ class Recipe(Document):
         return ", ".join([f"{self.generator} version {self.version}", *parts, *seed])
 
     def difference(self, asked: "Recipe") -> str:
-        """How this stored recipe differs from the one asked for, in words."""
+        """Say in words how this stored recipe differs from the one asked for."""
         if self.generator != asked.generator:
             return f"generator is {self.generator}, not {asked.generator}"
         stored, wanted = (
@@ -48,5 +51,5 @@ class Recipe(Document):
 
 
 def canonical_json(value: object) -> bytes:
-    """The one spelling of a JSON value that digests are taken over."""
+    """Encode a JSON value in the canonical form that digests are taken over."""
     return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()

@@ -17,7 +17,7 @@ _OPERATIONS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.floor_di
 def calculate(
     operator: str, left: pa.StringArray, right: pa.StringArray
 ) -> tuple[NDArray[np.bool_], pa.StringArray]:
-    """Which results are negative, and their digits. No operand is negative, and no divisor 0."""
+    """Return which results are negative, and their digits. Operands are ≥ 0 and divisors > 0."""
     widths = longest(left), longest(right)
     if (sum(widths) if operator == "*" else max(widths)) <= _INT64_DIGITS:
         x, y = (to_numpy(column.cast(pa.int64()), np.int64) for column in (left, right))
@@ -35,7 +35,7 @@ def calculate(
 def _add_or_subtract(
     operator: str, left: pa.StringArray, right: pa.StringArray, width: int
 ) -> tuple[NDArray[np.bool_], pa.StringArray]:
-    """All rows as one long line of digits. A spare column in each stops its carries."""
+    """Work on all rows as one long number. A spare column in each row stops its carries."""
     left, right = (pc.ascii_lpad(column, width, "0") for column in (left, right))
     x, y = (string_buffers(c)[1].view(np.int8).reshape(-1, width) for c in (left, right))
     if operator == "+":
@@ -52,7 +52,7 @@ def _add_or_subtract(
 
 
 def _carries(makes: NDArray[np.bool_], passes: NDArray[np.bool_]) -> NDArray[np.int8]:
-    """The columns that a carry reaches. With a bit for each, one binary sum carries alike."""
+    """Find the columns that a carry reaches, by one binary sum with a bit for each column."""
     made, passed = (int.from_bytes(np.packbits(columns).tobytes()) for columns in (makes, passes))
     reached = ((made | passed) + made) ^ passed
     bits = np.frombuffer(reached.to_bytes(-(-makes.size // 8)), np.uint8)

@@ -1,4 +1,4 @@
-"""What makes a row hard, stated for one row, apart from the code that draws such rows."""
+"""The definition of a hard row, independent of the code that draws such rows."""
 
 from itertools import zip_longest
 
@@ -18,7 +18,7 @@ def is_hard(operator: str, left: int, right: int) -> bool:
 
 
 def _longest_chain(operator: str, larger: int, smaller: int) -> int:
-    """The most columns that one carry or borrow leaves: its own, and those that pass it on."""
+    """Count the columns of the longest carry or borrow: its own, and those that pass it on."""
     longest = chain = 0
     for x, y in zip_longest(*(map(int, str(n)[::-1]) for n in (larger, smaller)), fillvalue=0):
         excess = x + y - 9 if operator == "+" else y - x

@@ -56,7 +56,7 @@ LANGUAGE = Language(
 
 
 def trace(expression: Expression) -> list[str]:
-    """Expressions equal to this one that lead to its value: partial products, long division."""
+    """Return equal expressions that lead to the value, such as partial products."""
     match expression:
         case Node("*", (int() as left, int() as right)):
             factors = [(left, part) for part in _place_values(right)]
@@ -78,6 +78,6 @@ def trace(expression: Expression) -> list[str]:
 
 
 def _place_values(number: int) -> list[int]:
-    """307 gives [300, 7]."""
+    """Split a number by place value: 307 gives [300, 7]."""
     text = str(number)
     return [int(digit + "0" * (len(text) - i)) for i, digit in enumerate(text, 1) if digit != "0"]

@@ -29,6 +29,8 @@ _DEFAULT_HARD = 1 / 3
 
 
 class ByLength(Pairs):
+    """A corpus whose operands may be drawn by their number of digits."""
+
     not_for_suites = ("digits", "operands", "splits", "holdout")
 
     lengths: str | None = None
@@ -64,7 +66,7 @@ class ByLength(Pairs):
         options = super().stored_options()
         if self.lengths and self.second_lengths == self.lengths:
             del options["second_lengths"]
-        if self.lengths and self.holdout == "disjoint":  # as it is in any case
+        if self.lengths and self.holdout == "disjoint":  # lines by length always are
             del options["holdout"]
         return options
 
@@ -98,7 +100,7 @@ class ByLength(Pairs):
         return pa.table([prompts, answers, picked(names, groups), picked(SPLITS, splits)], COLUMNS)
 
     def _operator_turns(self, start: int, stop: int, count: int) -> NDArray[np.intp]:
-        """Each run of `count` rows has all the operators, from a random one on."""
+        """Choose operators so that each run of `count` rows has all, from a random one on."""
         first_run, skipped = divmod(start - 1, count)
         runs, places = np.divmod(np.arange(stop - start) + skipped, count)
         shifts = (
@@ -109,7 +111,7 @@ class ByLength(Pairs):
 
     @property
     def _splits_follow_expressions(self) -> bool:
-        """Rather than take turns, for which a split may have no expression of some length."""
+        # If they took turns, a split might have no expression of the length that was drawn.
         return bool(self.lengths)
 
     @property

@@ -37,7 +37,7 @@ class ArithmeticFormat(ExpressionFormat):
 
 @dataclass(frozen=True)
 class ArithmeticScratchpad:
-    """Results have fixed widths and their units first, which is the way that carries run."""
+    """Writes results in fixed widths and units first, the direction in which carries run."""
 
     digits: int
     trace: bool
@@ -58,7 +58,7 @@ class ArithmeticScratchpad:
         return steps * self.trace + "-" * (value < 0) + _backwards(abs(value), width)
 
     def _multiples(self, dividend: int, divisor: int) -> str:
-        """Trial quotients, each with its multiple of the divisor and whether that still fits."""
+        """Write trial quotients, each with its multiple of the divisor and whether that fits."""
         trials, quotient = [], 0
         for power in range(self.digits - len(str(divisor)), -1, -1):
             for _ in range(9):
@@ -72,8 +72,10 @@ class ArithmeticScratchpad:
         return "".join(trials)
 
     def _compared(self, multiple: int, dividend: int) -> str:
-        """After each digit, whether the multiple is the larger so far. Whole numbers compared at
-        once get memorised, and fail on unseen pairs."""
+        """Write the multiple, and after each digit whether it exceeds the dividend so far.
+
+        A network that compares whole numbers at once memorises them, and fails on unseen pairs.
+        """
         return "".join(
             digit + "<>"[multiple % 10**places > dividend % 10**places]
             for places, digit in enumerate(_backwards(multiple, self.digits + 1), 1)

@@ -29,7 +29,7 @@ from stifel_factory.tasks.expressions.language import (
     reverse_numbers,
 )
 
-_ROUNDS_BETWEEN_DOUBTS = 200
+_ROUNDS_BETWEEN_CHECKS = 200
 _TRACED_BLOCK_ROWS = 2**11
 _OPERATORS = tuple(arithmetic.LANGUAGE.binary)
 
@@ -91,7 +91,7 @@ class Math(ByLength, Sampled):
         return pa.table([prompts, answers, picked(self.operators, operators), splits], COLUMNS)
 
     def _operators_of(self, start: int, stop: int) -> NDArray[np.intp]:
-        """Those that `draw` chooses, as places in `operators`."""
+        """Return the operators that `draw` chooses, as indices into `operators`."""
         count = len(self.operators)
         first_run, skipped = divmod(start - 1, count)
         runs = decimal(np.arange(-(-(skipped + stop - start) // count), dtype=np.uint64), first_run)
@@ -100,7 +100,7 @@ class Math(ByLength, Sampled):
         return chosen.reshape(-1)[skipped : skipped + stop - start]
 
     def _draw_pairs(self, operator: str, start: int, rows: NDArray[np.intp]) -> list[pa.Array]:
-        """The operands that `_draw_for` gives at these offsets from `start`, drawn in rounds."""
+        """Draw in rounds the operands that `_draw_for` gives at these offsets from `start`."""
         span, stop = self.operand_range, start + int(rows[-1]) + 1
         row_bits = random_bits(self.seed, "expression", start, stop)[rows]
         splits = self._splits_in_turn(start, stop)[rows]
@@ -114,7 +114,7 @@ class Math(ByLength, Sampled):
             done = ~flags(pc.starts_with(right, "0")) | (operator != "/")
             if self.holdout != "original":
                 done &= self._splits_of_pairs(operator, left, right) == splits[waiting]
-            if len(places) % _ROUNDS_BETWEEN_DOUBTS == _ROUNDS_BETWEEN_DOUBTS - 1:
+            if len(places) % _ROUNDS_BETWEEN_CHECKS == _ROUNDS_BETWEEN_CHECKS - 1:
                 # Perhaps none can succeed. One row alone finds that out much sooner, and raises.
                 index, word = start + int(rows[waiting[0]]), int(row_bits[waiting[0]])
                 self._draw_for(self.split(index), index, Rng(word))

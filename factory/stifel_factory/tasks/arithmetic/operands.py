@@ -27,12 +27,12 @@ class Draws:
         self._bits = row_bits
 
     def between(self, lowest: Int64s | int, highest: Int64s | int) -> Int64s:
-        """Both ends included."""
+        """Draw a number for each row, with both ends included."""
         fraction = (self._next() >> 32).view(np.int64)
         return lowest + (fraction * (highest - lowest + 1) >> 32)
 
     def digits(self, width: int) -> Digits:
-        """The digit at a place is the same at every width."""
+        """Draw rows of digits. The digit at a place is the same at every width."""
         row_bits, count = ~self._next(), -(-width // 8)
         digits = np.empty((len(row_bits), width), np.uint8)
         for first in range(0, len(digits), step := _CACHED_WORDS // count):
@@ -50,7 +50,7 @@ class Draws:
 
 class _Operand:
     def __init__(self, draws: Draws, lengths: Int64s, width: int, least: int = 0) -> None:
-        """Uniform among the numbers of each length. One digit is `least` or more."""
+        """Draw uniformly among the numbers of each length. A single digit is at least `least`."""
         self.lengths, self.top = lengths, lengths - 1
         self.digits = draws.digits(width)
         self.put(self.top, draws.between(np.where(lengths > 1, 1, least), 9))
@@ -85,7 +85,7 @@ def ordinary_pairs(
 def hard_pairs(
     operator: str, draws: Draws, first: Int64s, second: Int64s
 ) -> tuple[pa.StringArray, pa.StringArray]:
-    """In each pair, an operand must have two digits or more."""
+    """Draw hard pairs. In each pair, one operand must have two digits or more."""
     if operator in "*/":
         return _with_a_run(draws, first), _with_a_run(draws, second)
     longer, shorter = np.maximum(first, second), np.minimum(first, second)
@@ -110,7 +110,7 @@ def _carry_chain(draws: Draws, x: _Operand, y: _Operand) -> None:
 
 
 def _hard_difference(draws: Draws, x: _Operand, y: _Operand) -> None:
-    """A borrow chain, or, in up to half of the rows whose lengths allow it, a small result."""
+    """Make a borrow chain or, in up to half of the rows that allow it, a small result."""
     kind, gap = draws.between(0, 3), x.lengths - y.lengths
     alike, across = (kind == 0) & (gap == 0), (kind == 1) & (gap <= 1)
     borrows = ~(alike | across)
@@ -134,23 +134,23 @@ def _hard_difference(draws: Draws, x: _Operand, y: _Operand) -> None:
     x.put(step, digit + 1, across)
 
 
-def _chain(draws: Draws, x: _Operand, y: _Operand, room: Int64s) -> tuple[Int64s, Flags]:
-    """The place at which a chain starts, and the columns that pass on whatever reaches them.
+def _chain(draws: Draws, x: _Operand, y: _Operand, longest: Int64s) -> tuple[Int64s, Flags]:
+    """Draw the place at which a chain starts, and the columns that pass a carry on.
 
     Some columns outside the chain do so too, so that such a column is no sign of a carry.
     """
-    length = draws.between((x.lengths + 1) // 2, room)
-    start = draws.between(0, np.minimum(y.top, room - length))
+    length = draws.between((x.lengths + 1) // 2, longest)
+    start = draws.between(0, np.minimum(y.top, longest - length))
     others = (draws.digits(x.digits.shape[1]) < 3) & x.span(0, x.lengths)
     return start, x.span(start + 1, start + length) | others
 
 
 def _with_a_run(draws: Draws, lengths: Int64s) -> pa.StringArray:
-    """Half of the digits or more are one run of nines, or of zeros."""
+    """Draw numbers in which at least half of the digits are one run of nines or of zeros."""
     x = _Operand(draws, lengths, int(lengths.max()), least=1)
     nines = draws.between(0, 1)
-    room = x.top + nines
-    length = draws.between((lengths + 1) // 2 * (lengths > 1), room)
-    start = draws.between(0, room - length)
+    longest = x.top + nines
+    length = draws.between((lengths + 1) // 2 * (lengths > 1), longest)
+    start = draws.between(0, longest - length)
     x.fill(x.span(start, start + length), (9 * nines).astype(np.uint8)[:, None])
     return x.text()

@@ -25,6 +25,8 @@ _PAIR = r"^0*(?P<left>[0-9]+)(?P<operator>[-+*/])0*(?P<right>[0-9]+)=$"
 
 
 class Pairs(Numbers):
+    """A corpus whose lines have two operands."""
+
     if TYPE_CHECKING:  # each generator has its own default
         pad: bool
         pad_operands: bool
@@ -39,7 +41,7 @@ class Pairs(Numbers):
     def _lines(
         self, operator: str, left: pa.StringArray, right: pa.StringArray
     ) -> tuple[pa.StringArray, pa.StringArray]:
-        """The prompts and the answers."""
+        """Return the prompts and the answers."""
         negative, answers = calculate(operator, left, right)
         if self.pad:
             answers = pc.ascii_lpad(answers, self._result_width, "0")
@@ -65,7 +67,7 @@ class Pairs(Numbers):
         return super()._is_in_its_split(index, row)
 
     def _needs_no_check(self, start: int, batch: pa.Table) -> NDArray[np.bool_]:
-        """Python's integers do the arithmetic here, and not `calculate`, which wrote the rows."""
+        """Check with Python's integers, independently of `calculate`, which wrote the rows."""
         prompts, answers, groups, splits = (batch[name].combine_chunks() for name in COLUMNS)
         pairs = pc.extract_regex(prompts, _PAIR)
         plain = flags(pairs.is_valid()) & flags(pc.match_substring_regex(answers, _NUMBER))
@@ -102,7 +104,7 @@ class Pairs(Numbers):
 
     @property
     def _splits_follow_expressions(self) -> bool:
-        """Rather than take turns."""
+        """Whether a hash of the expression chooses the split, rather than the row's index."""
         raise NotImplementedError
 
     @property

@@ -40,7 +40,10 @@ class FormerDefault:
 
 
 class Generator(Options):
-    """Subclass it, declare the options as fields, write `rows`, and `register` the class."""
+    """The base of all generators.
+
+    Subclass it, declare the options as fields, write `rows`, and `register` the class.
+    """
 
     name: ClassVar[str]
     version: ClassVar[int] = 1
@@ -60,7 +63,7 @@ class Generator(Options):
     _recipe_names_score: bool = PrivateAttr(False)
 
     def rows(self, start: int, stop: int) -> Columns:
-        """The rows start .. stop - 1, by column. A column holds strings or booleans."""
+        """Return the rows start .. stop - 1, by column. A column holds strings or booleans."""
         raise NotImplementedError(f"{type(self).__name__} must define rows(start, stop)")
 
     def check(self, index: int, row: Row) -> bool | RowFault:
@@ -77,7 +80,7 @@ class Generator(Options):
         return sum(method in vars(kind) for kind in cls.mro()) > 1
 
     def default_range(self) -> RowRange | None:
-        """The whole of a finite corpus."""
+        """Return the rows to build when no range is given, if there is such a default."""
         return None
 
     def validate_range(self, rows: RowRange) -> None:
@@ -115,10 +118,10 @@ class Generator(Options):
     def options_at(
         cls, inherited: Mapping[str, object], given: Mapping[str, object], *lengths: int
     ) -> dict[str, object]:
-        """For a suite of one length, or of one for each operand."""
+        """Return the options of a suite with one length, or with one for each operand."""
         names = [name for name in cls.length_options if name in cls.model_fields]
         if not names:
-            raise UsageError(f"The generator {cls.name} has no option lengths, so no such suites.")
+            raise UsageError(f"The generator {cls.name} has no option lengths to vary.")
         if len(lengths) > len(names):
             raise UsageError(f"A grid needs the option second_lengths, which {cls.name} lacks.")
         for name in given.keys() & names:
@@ -131,7 +134,7 @@ class Generator(Options):
         return {**cls.former_defaults(), **options, **given}
 
     def length_ranges(self) -> list[RowRange]:
-        """The lengths in its rows, by operand, as far as its options say."""
+        """Return the range of lengths that the options allow, for each operand."""
         found = (str(getattr(self, name, None) or "") for name in self.length_options)
         return [parse_range(n if ":" in n else f"{n}:+1", lowest=0) for n in found if n]
 
@@ -163,7 +166,7 @@ class Generator(Options):
         return options | self.model_dump(mode="json", include=changed)
 
     def table(self, rows: RowRange) -> pa.Table:
-        """What `rows` returns, held to the shard format."""
+        """Return these rows as a table, after checking that they fit the shard format."""
         made = self.rows(rows.start, rows.stop)
         table = made if isinstance(made, pa.Table) else _table_of(made)
         if fault := self._format_fault(table, rows):
@@ -184,7 +187,8 @@ class Generator(Options):
             batch, first = table.slice(offset, _CHECK_BATCH_ROWS), start + offset
             places = np.arange(batch.num_rows)
             if self.is_built_in:  # a user's check sees every row
-                with suppress(Exception):  # a forged row need not even parse
+                with suppress(ValueError, ArithmeticError, LookupError, pa.ArrowException):
+                    # A forged row need not even parse. The check below then names it.
                     places = places[~self._needs_no_check(first, batch)]
             rows = batch.take(from_numpy(places)).to_pylist()
             for place, row in zip(places.tolist(), rows, strict=True):
@@ -199,7 +203,7 @@ class Generator(Options):
         return None
 
     def _needs_no_check(self, start: int, batch: pa.Table) -> NDArray[np.bool_]:
-        """The rows that a quicker way shows `check` to accept, if it accepts the earlier ones."""
+        """Flag the rows that `check` is sure to accept, provided that it accepts earlier ones."""
         return np.zeros(batch.num_rows, bool)
 
     def _format_fault(self, table: pa.Table, rows: RowRange) -> str | None:
@@ -217,7 +221,7 @@ class Generator(Options):
 
 
 def _table_of(columns: Mapping[str, Any]) -> pa.Table:
-    """Text is copied in pieces, because a growing Arrow array takes up to 3 times its size."""
+    """Make a table. Text is copied in pieces, since a growing array can take 3 times its size."""
     arrays = dict(columns)
     for name, texts in columns.items():
         if isinstance(texts, list | tuple) and texts and isinstance(texts[0], str):

@@ -9,24 +9,24 @@ from stifel_factory.core.ranges import parse_number
 COLUMNS = ("prompt", "answer", "group", "split")
 SPLITS = ("train", "validation", "test")
 SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(("val", "valid", "dev"), SPLITS[1])
-"""What other people's files call them."""
+"""The names that imported files may use for the splits."""
 DISJOINT_SHARES = (80, 10, 10)
 
 Shares = tuple[int, int, int]
 
 
 def split_at(place: int, shares: Shares) -> str:
-    """The split that owns a place from 0 to sum(shares) - 1."""
+    """Return the split that a number from 0 to sum(shares) - 1 falls in."""
     return SPLITS[(place >= shares[0]) + (place >= shares[0] + shares[1])]
 
 
 def split_of_expression(formatted: str, shares: Shares, seed: int) -> str:
-    """By a hash of the expression, so that none can be in two splits."""
+    """Choose a split by a hash of the expression, so that no expression is in two."""
     return split_at(key(seed, "split", formatted) % sum(shares), shares)
 
 
 def read_shares(given: Any) -> Any:
-    """80,10,10 or 80/20, as a generator's option."""
+    """Parse the option `splits`, such as 80,10,10 or 80/20."""
     parts = given.replace("/", ",").split(",") if isinstance(given, str) else given
     shares = [parse_number(str(part)) for part in parts]
     if sum(shares) != 100 or len(shares) > 3:

@@ -94,7 +94,10 @@ class Boolean(Sampled):
         return Node(operator, (other, deepest) if rng.below(2) else (deepest, other))
 
     def _chain(self, rng: Rng, depth: int) -> Expression:
-        """In a random tree the outer levels nearly always settle the value, whatever its depth."""
+        """Draw an expression whose value depends on its innermost operation.
+
+        In a random tree the outer levels nearly always settle the value, whatever its depth.
+        """
         while True:
             chain = self._tree(rng, 0)
             for level in range(1, depth + 1):
@@ -103,7 +106,7 @@ class Boolean(Sampled):
                 return chain
 
     def _around(self, rng: Rng, inner: Expression, depth: int) -> Node:
-        """An operation whose value changes with that of `inner`."""
+        """Draw an operation whose value changes with that of `inner`."""
         operator = rng.choice(self.operators)
         if operator == "NOT":
             return Node(operator, (inner,))
@@ -156,5 +159,5 @@ class Boolean(Sampled):
 
 
 def _symbols(expression: Expression) -> int:
-    """With parentheses around each operation."""
+    """Count the tokens, with parentheses around each operation."""
     return 3 + sum(map(_symbols, expression.operands)) if isinstance(expression, Node) else 1

@@ -21,7 +21,7 @@ class BooleanFormat(ExpressionFormat):
         return pa.array(list(map(_shorten, asked.to_pylist())), pa.string())
 
     def rewrite(self, expression: Expression, value: int, trace: bool) -> str:
-        """A step for each level of parentheses."""
+        """Write a step for each level of parentheses."""
         levels = LANGUAGE.steps(expression) if trace else []
         return "".join(_shorten(level) + "=" for level in levels) + _TRUTH[value]
 

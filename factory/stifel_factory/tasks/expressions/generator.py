@@ -1,4 +1,4 @@
-"""What the corpus generators share: size, splits, and the drawing of expressions."""
+"""The bases of the generators of expressions: their size, their splits and how they draw."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -43,12 +43,14 @@ Holdout = Annotated[Literal["original", "disjoint", "twins"], FormerDefault("ori
 
 
 class Corpus(Generator):
+    """A generator of prompts and answers in three splits."""
+
     study_size: ClassVar[int]
     study_shares: ClassVar[Shares]
 
     # No row depends on it, so it is not part of the recipe, and a larger one widens a dataset.
     size: int | None = Field(None, ge=1, exclude=True)
-    """The number of rows, where no --range is given. By default the study's."""
+    """The number of rows, where no --range is given. By default as many as the study has."""
     splits: tuple[int, int, int] | None = None
     """Percentages of train, validation and test. By default 80,10,10, or the study's with
     holdout=original."""
@@ -63,7 +65,7 @@ class Corpus(Generator):
         return self._is_in_its_split(index, row) and super().check(index, row)
 
     def split(self, index: int) -> str:
-        """The splits take turns, in runs of at most 100 rows."""
+        """Return a row's split. The splits take turns, in a cycle of at most 100 rows."""
         return self._turns[(index - 1) % len(self._turns)]
 
     def rows_in(self, split: str, rows: RowRange) -> int | None:
@@ -80,7 +82,7 @@ class Corpus(Generator):
         return self.study_shares if self.holdout == "original" else DISJOINT_SHARES
 
     def _needs_no_check(self, start: int, batch: pa.Table) -> NDArray[np.bool_]:
-        """Repeats of an earlier row that had the same turn of the splits."""
+        """Flag the rows that repeat an earlier one whose index gave the same split."""
         turns = picked(SPLITS, self._splits_in_turn(start, start + batch.num_rows))
         columns = (batch[name].combine_chunks() for name in COLUMNS)
         lines = joined(*(part for column in columns for part in (column, "\0")), turns)
@@ -90,7 +92,7 @@ class Corpus(Generator):
         return repeats
 
     def _splits_in_turn(self, start: int, stop: int) -> NDArray[np.intp]:
-        """`split` for a run of rows, as places in SPLITS."""
+        """Return `split` for a run of rows, as indices into SPLITS."""
         if not self.is_built_in:  # a subclass may have its own
             return np.array([SPLITS.index(self.split(index)) for index in range(start, stop)])
         turns = np.array([SPLITS.index(name) for name in self._turns])
@@ -100,13 +102,13 @@ class Corpus(Generator):
         return bool(row["split"] == self.split(index))
 
     def _split_of(self, language: Language, expression: Expression) -> str:
-        """The one split that a holdout lets this expression be in."""
+        """Return the only split that the holdout allows for this expression."""
         if self.holdout == "twins":
             expression = first_twin(language, expression)
         return split_of_expression(language.format(expression), self.shares, self.seed)
 
     def _splits_of(self, *formatted: pa.StringArray | str) -> NDArray[np.intp]:
-        """The same for rows of text in pieces, as places in SPLITS. Twins must be spelled alike."""
+        """Do so for columns that join into expressions. Twins must be in one order already."""
         places = remainders(keys(self.seed, "split", last=formatted), 100)
         return np.searchsorted(np.cumsum(self.shares), places.astype(np.intp), side="right")
 
@@ -132,7 +134,7 @@ class Corpus(Generator):
 
 
 class Numbers(Corpus):
-    """Options of the corpora that have numbers for operands."""
+    """A corpus whose operands are numbers."""
 
     digits: int = Field(2, ge=1, le=MAX_OPERAND_DIGITS)
     """Operands run from 0 to the largest number with this many digits."""
@@ -182,7 +184,7 @@ class Sampled(Corpus):
         raise NotImplementedError
 
     def write(self, expression: Expression, value: int) -> tuple[str, str]:
-        """The prompt and the answer."""
+        """Return the prompt and the answer."""
         raise NotImplementedError
 
     def rows(self, start: int, stop: int) -> Mapping[str, Any]:
@@ -202,7 +204,7 @@ class Sampled(Corpus):
         return *self.write(expression, value), group_of(expression), split
 
     def _draw_for(self, split: str, index: int, rng: Rng) -> tuple[Expression, int]:
-        """The first expression that has a value and may be in this split."""
+        """Draw until an expression has a value and may be in this split."""
         for _ in range(_MAX_DRAWS):
             expression = self.draw(index, rng)
             if self._belongs(expression, split):
@@ -220,7 +222,7 @@ class Sampled(Corpus):
 
 
 def chosen_operators(given: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
-    """Each once, in the order of `known`."""
+    """Return the given operators without repeats, in the order of `known`."""
     for name in given:
         if name not in known:
             raise unknown("operator", name, known)
@@ -228,7 +230,7 @@ def chosen_operators(given: Sequence[str], known: Sequence[str]) -> tuple[str, .
 
 
 def format_levels(given: Any, lowest: int, highest: int) -> str | None:
-    """A RANGE of lengths or depths, or one such number, as START:STOP."""
+    """Write a RANGE of lengths or depths, or one such number, as START:STOP."""
     if given is None:
         return None
     if type(given) is int or (isinstance(given, str) and ":" not in given):

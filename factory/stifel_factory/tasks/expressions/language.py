@@ -28,26 +28,29 @@ class Operator(NamedTuple):
 
 @dataclass(frozen=True)
 class Language:
-    """Every method raises ValueError, with the cause, for text that is not in the language."""
+    """The operators and values of one kind of expression.
+
+    Every method raises ValueError, with the cause, for text that is not in the language.
+    """
 
     binary: Mapping[str, Operator]
     prefix: Mapping[str, Callable[[int], int]]
     split: Callable[[str], list[str]]
-    """Text, however it is spaced, to tokens in their ordinary spelling."""
+    """Splits text into tokens in their standard form, however it is spaced."""
     read_value: Callable[[str], int]
     format_value: Callable[[int], str]
     space: str
     """What stands around an operator and an equals sign."""
 
     def tidy(self, text: str) -> str:
-        """The ordinary spacing and spelling. Zeros before a number are kept."""
+        """Return the text with standard spacing and symbols. Leading zeros are kept."""
         return self.space.join(self.split(text)).replace("( ", "(").replace(" )", ")")
 
     def prompt(self, text: str) -> str:
         return f"{self.tidy(text.strip().removesuffix('='))}{self.space}="
 
     def parse(self, text: str) -> Expression:
-        """An expression, with or without its closing equals sign."""
+        """Parse an expression, with or without its closing equals sign."""
         tokens = self.split(text.strip().removesuffix("="))[::-1]
         if len(tokens) > MAX_TOKENS:
             raise ValueError(f"it has more than {MAX_TOKENS} symbols")
@@ -71,7 +74,7 @@ class Language:
         return self.value(self.parse(text))
 
     def final_value(self, answer: str) -> int:
-        """What an answer ends in, after any steps."""
+        """Return the value that an answer ends in, after any steps."""
         return self.read_value(self.tidy(answer.rpartition("=")[2]))
 
     def is_right(self, prompt: str, answer: str) -> bool:
@@ -83,7 +86,7 @@ class Language:
         return self.final_value(answer) == value and all(self.solve(s) == value for s in steps)
 
     def format(self, expression: Expression) -> str:
-        """Every inner operation gets parentheses, so that no reader needs precedence."""
+        """Write an expression with every inner operation in parentheses."""
         if not isinstance(expression, Node):
             return self.format_value(expression)
         words = [
@@ -93,7 +96,7 @@ class Language:
         return self.space.join([*words[:-1], expression.operator, words[-1]])
 
     def steps(self, expression: Expression) -> list[str]:
-        """The expression as its innermost operations are done, level by level, short of the end."""
+        """Return the expression after each level of operations is done, except the last."""
         steps = []
         while isinstance(expression := self._reduce(expression), Node):
             steps.append(self.format(expression))
@@ -127,7 +130,7 @@ class Language:
 
 
 def group_of(expression: Expression) -> str:
-    """The outermost operator, by which scores are grouped."""
+    """Return the outermost operator, by which scores are grouped."""
     return expression.operator if isinstance(expression, Node) else "none"
 
 
@@ -136,5 +139,5 @@ def reformat_numbers(text: str, change: Callable[[str], str]) -> str:
 
 
 def reverse_numbers(text: str) -> str:
-    """Least significant digit first. A sign stays in front."""
+    """Write each number with its least significant digit first. A sign stays in front."""
     return reformat_numbers(text, lambda digits: digits[::-1])

@@ -1,4 +1,4 @@
-"""The format of lines of expressions, which a model may rewrite so that they are easy to learn."""
+"""The line format of expressions, which a model may rewrite to make them easier to learn."""
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache
@@ -28,7 +28,8 @@ class ExpressionFormat(LineFormat):
         cls, prompts: pa.Array, sample: pa.Table, recipe: Recipe, scratchpad: bool, trace: bool
     ) -> tuple[Self, list[str]]:
         notes = []
-        for prompt, answer in _pairs(sample) if scratchpad else ():
+        to_rewrite = _pairs(sample) if scratchpad else []
+        for prompt, answer in to_rewrite:
             line = shorten(prompt + answer)
             try:
                 expression, value = cls.language.parse(prompt), cls.language.final_value(answer)
@@ -50,11 +51,11 @@ class ExpressionFormat(LineFormat):
 
     @classmethod
     def measure(cls, prompts: pa.Array, scratchpad: bool) -> dict[str, Any]:
-        """Fields that depend on the training prompts."""
+        """Return the fields that depend on the training prompts."""
         return {}
 
     def rewrite(self, expression: Expression, value: int, trace: bool) -> str:
-        """The scratchpad's answer, which ends in `value`."""
+        """Return the scratchpad's answer, which ends in `value`."""
         raise NotImplementedError
 
     def answers(self, rows: pa.Table) -> pa.Array:
@@ -63,7 +64,7 @@ class ExpressionFormat(LineFormat):
         return reverse_each(rows["answer"]) if self.reversed else super().answers(rows)
 
     def read(self, written: str) -> str:
-        """The result that the model wrote, in the ordinary spelling if it is one at all."""
+        """Return the result that the model wrote, in its standard form if it is a value."""
         final = written.rpartition("=")[2].rstrip()
         final = reverse_numbers(final) if self.reversed else final
         try:

@@ -16,7 +16,7 @@ _PAIR = r"^(?P<left>[0-9]+)(?P<operator>[-+*/])(?P<right>[0-9]+)=$"
 
 
 def first_twin(language: Language, expression: Expression) -> Expression:
-    """The one that stands for all its twins: operands are in the order of their text."""
+    """Return the twin that stands for all others: its operands are sorted by their text."""
     if not isinstance(expression, Node):
         return expression
     operands = [first_twin(language, operand) for operand in expression.operands]
@@ -28,13 +28,13 @@ def first_twin(language: Language, expression: Expression) -> Expression:
 def first_twin_of_pairs(
     left: pa.StringArray, operators: pa.StringArray | str, right: pa.StringArray
 ) -> tuple[pa.StringArray, pa.StringArray | str, pa.StringArray]:
-    """The same for columns of two operands."""
+    """Return the first twins of whole columns of two operands."""
     swap = pc.and_(pc.is_in(operators, from_texts(sorted(COMMUTATIVE))), pc.greater(left, right))
     return pc.if_else(swap, right, left), operators, pc.if_else(swap, left, right)
 
 
 def twin_hashes(language: Language, prompts: pa.ChunkedArray) -> Bits:
-    """Of each prompt's first twin. Its numbers must have no leading zeros."""
+    """Hash each prompt's first twin. The numbers must have no leading zeros."""
     texts, hashes = whole(prompts), np.empty(len(prompts), np.uint64)
     pairs = pc.extract_regex(texts, _PAIR)
     plain = flags(pairs.is_valid())

@@ -25,11 +25,10 @@ def describe_attacks(plugins: bool = True) -> dict[str, dict[str, Any]]:
 
 
 def attacks_as_markdown() -> str:
-    lines = ["| code | row | also in | from n | example |", "|---|---|---|---|---|"]
+    lines = ["| code | row | also in | from n |", "|---|---|---|---|"]
     for code, metadata in describe_attacks(plugins=False).items():
         names, least = ", ".join(metadata["suites"] + metadata["aliases"]), int(metadata["least_n"])
-        example = "n = {n}: {a}, {b}, {c}".format(**metadata["example"])
-        lines.append(f"| {code} | {metadata['summary']} | {names} | {least:,} | {example} |")
+        lines.append(f"| {code} | {metadata['summary']} | {names} | {least:,} |")
     return "\n".join(lines)
 
 
