@@ -104,7 +104,7 @@ def test_the_quick_check_finds_just_the_rows_that_check_does(name, options):
             for value in forgeries(rows[place][column], others):
                 forged = [*rows[:place], rows[place] | {column: value}, *rows[place + 1 :]]
                 try:
-                    right = generator.check(place + 1, forged[place])
+                    right = bool(generator.check(place + 1, forged[place]))
                 except (ValueError, KeyError):
                     right = False
                 wrong = generator.first_wrong_row(1, pa.Table.from_pylist(forged))
