@@ -1,7 +1,6 @@
 """Datasets at s3://, against a real server."""
 
 import math
-import os
 import signal
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -24,7 +23,7 @@ from stifel_factory import (
 )
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.s3 import lease
-from support import factory, factory_json, problems, start_factory, wait_until
+from support import command, factory_json, problems, start_factory, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -32,9 +31,9 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def stalled(s3, flaky, url, prefix):
     """A build that has committed a shard and waits for the switch, and a way to finish it."""
-    switch, _, command, digest = flaky
+    switch, _, arguments, digest = flaky
     switch.write_text("wait")
-    job = start_factory(*command[:-1], url, "--workers", 1)
+    job = start_factory(*arguments[:-1], url, "--workers", 1)
     wait_until(lambda: s3.names(f"{prefix}/.build/records"))
 
     def build_again():
@@ -88,13 +87,13 @@ def test_training_scoring_and_export(virtual, s3, url, built, tmp_path):
 def test_an_import_read_by_loader_workers(s3, url, tmp_path):
     (tmp_path / "sums.txt").write_text("".join(f"{i}+1={i + 1}\n" for i in range(50)))
     assert import_file(tmp_path / "sums.txt", url).rows == 50
-    loader = DataLoader(open_dataset(url).torch(10), batch_size=None, num_workers=2)
+    loader = DataLoader(open_dataset(url).torch(10, split="all"), batch_size=None, num_workers=2)
     assert sorted(int(answer) for batch in loader for answer in batch["answer"]) == [*range(1, 51)]
 
 
 def test_more_objects_than_one_listing_holds(s3, url, prefix):
     assert build("blank", "1:+101M", url, workers=1).built == 1010
-    assert len(s3.names(prefix)) == 1010 + 2
+    assert len(s3.names(f"{prefix}/data")) == 1010
     assert build("blank", "1:+101M", url).built == 0
     s3.delete(f"{prefix}/data/00001005.parquet")
     s3.put(f"{prefix}/data/stray", b"x")
@@ -121,10 +120,11 @@ def test_other_objects_are_left_alone(s3, url, prefix):
         ("AWS_PROFILE", "absent", "profile"),
     ],
 )
-def test_wrong_credentials(setting, value, message, s3, url, prefix):
-    for command in (["build", "--range", "1:+10", "--out", url], ["verify", url]):
-        status = 1 if value == "wrong" else 2
-        assert message in factory(*command, status=status, env=os.environ | {setting: value}).stderr
+def test_wrong_credentials(setting, value, message, s3, url, prefix, monkeypatch):
+    monkeypatch.setenv(setting, value)
+    for line in ("build --range 1:+10 --out", "verify"):
+        with pytest.raises(DataError if value == "wrong" else UsageError, match=message):
+            command(line, url)
     assert s3.names(prefix) == []
 
 

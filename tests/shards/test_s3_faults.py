@@ -14,13 +14,13 @@ from s3_server import KEY, SECRET
 from stifel_factory import DataError, UsageError, build, open_dataset, verify
 from stifel_factory.jobs import worker
 from stifel_factory.shards.folder import Folder
-from stifel_factory.shards.s3 import lease, retry
+from stifel_factory.shards.s3 import client, lease, retry
 from support import code_blocks, free_ports, wait_until
 
 pytestmark = pytest.mark.slow
 
 ROWS = "1:+250k"
-WHOLE = ["README.md", *(f"data/{i:08}.parquet" for i in range(3)), "manifest.json"]
+WHOLE = [".code", "README.md", *(f"data/{i:08}.parquet" for i in range(3)), "manifest.json"]
 OUTAGES = {
     "500": error(500, "InternalError"),
     "503": error(503, "SlowDown"),
@@ -139,6 +139,44 @@ def test_a_409_means_try_again(proxy, clock, url):
     assert next(tries) >= 3 * 5  # the lock twice, and each shard
 
 
+@pytest.mark.parametrize("fault", ["if-match", "if-none-match", "refuses both"])
+def test_a_store_that_ignores_a_condition_gets_no_shard(fault, s3, proxy, url, prefix):
+    def spoil(request):
+        if fault in request.headers:
+            s3.put(request.key, request.body)
+            return Answer(200)
+        refused = fault == "refuses both" and "if-none-match" in request.headers
+        return error(501, "NotImplemented") if refused else None
+
+    proxy.fault = spoil
+    with pytest.raises(DataError, match="does not honour conditional writes"):
+        build("blank", ROWS, url)
+    assert s3.names(prefix) == []
+
+
+@pytest.mark.parametrize("writer", ["client", "worker"])
+def test_a_write_is_not_tried_again_after_a_takeover(writer, s3, proxy, url, prefix, monkeypatch):
+    monkeypatch.setattr(lease, "SECONDS_TO_EXPIRE", 0)
+    monkeypatch.setattr(lease, "_SECONDS_BETWEEN_RENEWALS", 30)
+
+    def take_over(request):
+        if request.body != b"late":
+            return None
+        proxy.fault = lambda request: None
+        s3.put(f"{prefix}/.lock", b"another writer")
+        s3.delete(f"{prefix}/permit")
+        return RESET
+
+    s3.put(f"{prefix}/permit", b"")
+    store, proxy.fault = Folder(url).store, take_over
+    with pytest.raises(DataError, match=r"taken over|job has ended"), store.sole_writer():
+        if writer == "client":
+            store.replace("file", b"late", "staging")
+        else:
+            pickle.loads(pickle.dumps(store)).claim("file", b"late", "permit")
+    assert s3.names(prefix) == [".lock"]
+
+
 def test_rights_to_the_prefix_alone(s3, proxy, url, prefix):
     def fault(request):
         """As AWS judges a policy on PREFIX/*, with a condition on the prefix of a listing."""
@@ -216,6 +254,16 @@ def test_an_expired_token_is_named_and_a_renewed_one_is_read(
     file.write_text(f"[default]\naws_access_key_id={KEY}\naws_secret_access_key={SECRET}\n")
     assert build("blank", ROWS, url).reused == 1
 
+    # The file is renewed while the old token is in use, and the next request is a HEAD.
+    s3.put(f"{prefix}/empty", b"")
+    renewed, store = file.read_text(), Folder(url).store
+    for name, exists in {"manifest.json": True, "empty": True, "absent": False}.items():
+        file.write_text(renewed.replace(KEY, "old"))
+        client.forget_credentials()
+        client.current_client()
+        file.write_text(renewed)
+        assert store.is_file(name) == exists
+
 
 @pytest.mark.parametrize("may_list", [True, False])
 def test_a_public_bucket(may_list, s3, proxy, monkeypatch):
@@ -255,7 +303,7 @@ def test_a_versioned_bucket_keeps_no_renewals(may_delete_versions, s3, proxy, mo
     if not may_delete_versions:
         proxy.fault = lambda request: "versionId" in request.query and error(403, "AccessDenied")
     with Folder(f"s3://{name}/x").store.sole_writer():
-        wait_until(lambda: sum(request.method == "PUT" for request in proxy.requests) > 5)
+        wait_until(lambda: sum(request.method == "PUT" for request in proxy.requests) > 7)
     versions = s3.client.list_object_versions(Bucket=name).get("Versions", ())
     assert len(versions) == 0 if may_delete_versions else len(versions) > 5
     assert not Folder(f"s3://{name}/x").store.is_file(".lock")

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ _TRIES_FOR_AN_UNKNOWN_SERVER = 6  # a mistyped endpoint should not take a minute
 
 
 class Bucket:
-    """Holds no credential, so none travels to a worker."""
+    """A prefix in a bucket. It holds no credentials, so none travel to a worker."""
 
     def __init__(self, address: str) -> None:
         found = _ADDRESS.fullmatch(address)
@@ -29,12 +30,19 @@ class Bucket:
         self.address, self.name = address.rstrip("/"), found["bucket"]
         self._prefix = f"{found['prefix']}/".lstrip("/")
         self.retries, self._server_exists = RetryBudget(), False
+        self._guard: Callable[[], None] | None = None
+
+    def guarded(self, guard: Callable[[], None]) -> "Bucket":
+        """A copy that calls `guard` before every try of a request, and so after every wait."""
+        guarded = copy(self)
+        guarded._guard, guarded._server_exists = guard, True
+        return guarded
 
     def key(self, name: str) -> str:
         return (self._prefix + name).rstrip("/")
 
     def listing(self, folder: str, deep: bool = False) -> Iterator[tuple[str, int | None]]:
-        """Names below `folder` with their sizes; unless `deep`, None for each folder in it."""
+        """The names and sizes in a folder. Unless `deep`, each subfolder has the size None."""
         prefix = f"{self.key(folder)}/".lstrip("/")
         query = {"Prefix": prefix} if deep else {"Prefix": prefix, "Delimiter": "/"}
         while True:
@@ -55,11 +63,13 @@ class Bucket:
         raise UsageError(f"The server of {self.address} does not speak S3. Check AWS_ENDPOINT_URL.")
 
     def fetch(self, operation: str, name: str, **arguments: Any) -> dict[str, Any]:
-        """A get or a head. A missing object is FileNotFoundError."""
+        """A GET or a HEAD request. A missing object raises FileNotFoundError."""
         key = self.key(name)
         try:
             return self.call(operation, Key=key, **arguments)
         except AccessError:
+            if operation == "head_object":  # its answer has no body to name the cause
+                return self.fetch("get_object", name, Range="bytes=-1")
             # Whoever may not list the whole bucket is refused a missing key, too.
             first = self._page({"Prefix": key, "MaxKeys": 1}).get("Contents", ())
             if all(item["Key"] != key for item in first):
@@ -75,10 +85,12 @@ class Bucket:
             self.call("delete_object", Key=self.key(name), **version)
 
     def call(self, operation: str, **arguments: Any) -> dict[str, Any]:
-        """One request, tried again while its fault may pass. A body comes back as bytes."""
+        """One request, repeated while its error is transient. A body comes back as bytes."""
         return self.retries.retry(partial(self._request, operation, arguments))
 
     def _request(self, operation: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        if self._guard:
+            self._guard()
         fault: Exception
         try:
             client = current_client()

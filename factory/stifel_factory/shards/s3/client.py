@@ -25,7 +25,7 @@ def current_client() -> Client:
 
 
 def forget_credentials() -> None:
-    """So that the next request reads them again, from a file that may have been renewed."""
+    """Make the next request read the credentials again, as their file may have been renewed."""
     _client.cache_clear()
 
 
@@ -36,7 +36,7 @@ def content_md5(content: bytes) -> str:
 
 @cache
 def _client(process: int, settings: frozenset[tuple[str, str]]) -> Client:
-    """One for each process, as a forked DataLoader worker must not share its parent's sockets."""
+    """A client for each process: a forked DataLoader worker must not share sockets."""
     session = boto3.Session()
     anonymous = session.get_credentials() is None
     config = Config(

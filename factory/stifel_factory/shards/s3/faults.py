@@ -1,4 +1,4 @@
-"""boto3's errors in a user's terms, and which of them may pass."""
+"""Translates boto3's errors into the user's terms, and tells which are transient."""
 
 import math
 
@@ -44,7 +44,7 @@ class NoCredentialsError(AccessError, UsageError):
 
 
 class TransientError(Exception):
-    """Worth another try. If it stays, the user gets its message."""
+    """An error that is worth another try. If it lasts, the user gets its cause and its cure."""
 
     def __init__(self, cause: str, cure: str, tries: float = math.inf) -> None:
         self.cause, self.cure, self.tries = cause, f"{cure}, {_AGAIN}", tries
@@ -65,19 +65,29 @@ def no_credentials(address: str) -> NoCredentialsError:
     return NoCredentialsError(f"{address} needs credentials. Set {_CREDENTIALS}.")
 
 
+def no_conditional_writes(address: str) -> DataError:
+    return DataError(
+        f"The storage of {address} does not honour conditional writes (If-Match and "
+        "If-None-Match), so two writers could damage each other's work. Use another store, or "
+        "build on a disk and upload the folder with any S3 tool."
+    )
+
+
 def explain(
     error: exceptions.ClientError, address: str, request: dict[str, object], anonymous: bool
 ) -> Exception:
-    """For an answer that is not a success."""
+    """The error to raise for an answer that is not a success."""
     status = error.response["ResponseMetadata"]["HTTPStatusCode"]
     details, key = error.response.get("Error", {}), request.get("Key", "of that name")
     code, message = details.get("Code") or str(status), shorten(details.get("Message") or "", 200)
     named = code if code == str(status) else f"{status} {code}"
     answered = f"The storage of {address} answered {named}: {message}".rstrip(".: ")
     # To a conditional put, 409 says that it met another request. Only 412 says that it lost.
-    met_another = status == 409 and bool({"IfMatch", "IfNoneMatch"} & request.keys())
-    if status in _BUSY_STATUSES or code in _BUSY_CODES or met_another:
+    conditional = bool({"IfMatch", "IfNoneMatch"} & request.keys())
+    if status in _BUSY_STATUSES or code in _BUSY_CODES or (status == 409 and conditional):
         return TransientError(answered, "Wait until it has recovered")
+    if conditional and (status == 501 or code == "NotImplemented"):
+        return no_conditional_writes(address)
     if code in _MISSING:
         return FileNotFoundError(f"There is no object {key}")
     if status == 412:

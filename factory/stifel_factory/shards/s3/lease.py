@@ -1,4 +1,4 @@
-"""One writer at a time, where no system frees a lock when its process dies.
+"""The lease that allows one writer at a time on S3, where nothing frees a dead process's lock.
 
 The lock is an object that its holder rewrites every second. One that has stood still for ten is
 taken over. Each write of it is conditional, and no two machines' clocks are compared.
@@ -15,7 +15,7 @@ from stifel_factory.core.errors import DataError, FactoryError
 from stifel_factory.core.files import LOCK, busy_error
 from stifel_factory.core.progress import log
 from stifel_factory.shards.s3.bucket import Bucket
-from stifel_factory.shards.s3.faults import ConflictError
+from stifel_factory.shards.s3.faults import ConflictError, no_conditional_writes
 
 SECONDS_TO_EXPIRE = 10.0
 
@@ -26,7 +26,7 @@ class _Lock(NamedTuple):
     content: bytes
     etag: str
     version: str | None
-    """On a bucket that keeps versions."""
+    """Set if the bucket keeps versions."""
 
 
 class Lease:
@@ -49,6 +49,7 @@ class Lease:
             found = latest
         if not self._write(over=found):
             raise busy_error(self._bucket.address)
+        self._require_conditional_writes()
         self._heart.start()
 
     def __exit__(
@@ -63,9 +64,20 @@ class Lease:
             self._delete_version(last)
 
     def require(self) -> None:
-        """Call it before each write. A holder that was stalled or cut off finds out here."""
+        """Raise an error if another writer has taken over. Call it before each write."""
         if time.time() - self._renewed > SECONDS_TO_EXPIRE / 2:
             self._renew()
+
+    def _require_conditional_writes(self) -> None:
+        """Try two writes that must fail. Some stores accept a condition and then ignore it."""
+        for condition in ({"IfNoneMatch": "*"}, {"IfMatch": f'"{uuid.uuid4().hex}"'}):
+            try:
+                self._bucket.put(LOCK, self._holder, **condition)
+            except ConflictError:
+                continue
+            with suppress(FactoryError):
+                self._bucket.delete(LOCK)
+            raise no_conditional_writes(self._bucket.address)
 
     def _beat(self) -> None:
         while not self._released.wait(_SECONDS_BETWEEN_RENEWALS):
@@ -92,7 +104,7 @@ class Lease:
         return _Lock(answer["Body"], answer["ETag"], answer.get("VersionId"))
 
     def _write(self, over: _Lock | None) -> _Lock | None:
-        """None if another writer came first."""
+        """Write the lock in place of `over`. Return None if another writer came first."""
         # Not the monotonic clock, which stands still while a laptop sleeps.
         began, content = time.time(), self._holder + uuid.uuid4().hex.encode()
         condition = {"IfMatch": over.etag} if over else {"IfNoneMatch": "*"}
@@ -107,7 +119,7 @@ class Lease:
         return found
 
     def _delete_version(self, replaced: _Lock) -> None:
-        """Or a versioned bucket would keep one for each second of a build."""
+        """Delete an old version, or a versioned bucket would keep one for each renewal."""
         if replaced.version and self._may_delete_versions:
             try:
                 self._bucket.delete(LOCK, VersionId=replaced.version)

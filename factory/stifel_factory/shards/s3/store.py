@@ -40,6 +40,8 @@ class S3Store:
             return bool(self._bucket.key(name) and self._bucket.fetch("head_object", name))
         except FileNotFoundError:
             return False
+        except EOFError:
+            return True
         except AccessError:
             if name:
                 raise
@@ -58,15 +60,16 @@ class S3Store:
         self._bucket.put(name, bytes(content))
 
     def claim(self, name: str, content: bytes | memoryview, permit: str) -> bool:
-        if self._lease:
-            self._lease.require()
-        elif not self.is_file(permit):
-            raise DataError(
-                f"A worker does not see this job at {self.location}: the job has ended, "
-                "or the worker has another AWS_ENDPOINT_URL."
-            )
+        def require_permit() -> None:
+            if not self.is_file(permit):
+                raise DataError(
+                    f"A worker does not see this job at {self.location}: the job has ended, "
+                    "or the worker has another AWS_ENDPOINT_URL."
+                )
+
+        bucket = self._leased if self._lease else self._bucket.guarded(require_permit)
         try:
-            self._bucket.put(name, bytes(content), IfNoneMatch="*")
+            bucket.put(name, bytes(content), IfNoneMatch="*")
         except ConflictError:
             return False
         return True
@@ -81,8 +84,7 @@ class S3Store:
         """A folder is only a prefix of keys."""
 
     def replace(self, name: str, content: bytes, staging: str) -> None:
-        self._require_lease()
-        self.create(name, content)
+        self._leased.put(name, content)
 
     def move(self, source: str, name: str) -> None:
         self._moves.append(self._movers.submit(self._move, source, name))
@@ -93,8 +95,7 @@ class S3Store:
             self._moves.pop()
 
     def delete(self, name: str) -> None:
-        self._require_lease()
-        self._bucket.delete(name)
+        self._leased.delete(name)
 
     def clear(self, folder: str) -> None:
         for move in self._moves:
@@ -107,23 +108,23 @@ class S3Store:
             list(self._movers.map(self.delete, left))
 
     def _delete_in_bulk(self, names: list[str]) -> list[str]:
-        """Returns those that are left."""
-        self._require_lease()
+        """Delete many objects in one request, and return the names of those that are left."""
         by_key = {self._bucket.key(name): name for name in names}
         request = {"Objects": [{"Key": key} for key in by_key], "Quiet": True}
         with suppress(DataError, FileNotFoundError):  # not every store has this request
             # Its failures come key by key, inside a success.
-            failures = self._bucket.call("delete_objects", Delete=request).get("Errors", ())
+            failures = self._leased.call("delete_objects", Delete=request).get("Errors", ())
             failed = {failure.get("Key") for failure in failures}
             return [name for key, name in by_key.items() if key in failed]
         return names
 
     def _move(self, source: str, name: str) -> None:
-        self._require_lease()
         origin = {"Bucket": self._bucket.name, "Key": self._bucket.key(source)}
-        self._bucket.call("copy_object", Key=self._bucket.key(name), CopySource=origin)
-        self._bucket.delete(source)
+        self._leased.call("copy_object", Key=self._bucket.key(name), CopySource=origin)
+        self._leased.delete(source)
 
-    def _require_lease(self) -> None:
+    @property
+    def _leased(self) -> Bucket:
+        """The bucket, for writes that must stop once another writer has taken over."""
         assert self._lease, "only the lock's holder writes"
-        self._lease.require()
+        return self._bucket.guarded(self._lease.require)
