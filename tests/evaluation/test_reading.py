@@ -162,6 +162,9 @@ def test_a_reply_that_is_cut_off_counts_only_with_a_stated_answer(reply, value):
                 "The total is 13 eggs before baking. 13 - 4 = 9. She started with 16.",
                 "She has 16 - 3 = 13, so 9 remain.\n#### 9",
                 "She earns $9.00 a day.",
+                "Her pay check is 16 - 3 = 13. If there were 4 to bake, she keeps 13 - 4 = 9.",
+                "13 - 4 = 9\n\n**Final Answer:** She has **9** left after using 7.",
+                "She keeps 13 and then 9.\nA: 9\nThat took 2 steps.",
             ],
             "4": ["She has 4 eggs left.", "4 - 3 = 1. So, 4 is more than 3."],
             "3/4": ["That is 3/4 of them.", r"\boxed{\dfrac34}", "1/2 + 1/4 = 3/4."],
@@ -200,6 +203,7 @@ def test_a_model_that_stutters_is_read_and_is_wrong(reading, stutter):
         ("True XOR False is True. With two equal sides it is False.", "prose", 1),
         ("One side is True. The other is False. Therefore, the result is True.", "prose", 1),
         ("True\nFalse\nTrue", "prose", None),
+        ("True.\n\nA side seems true when it is actually false.", "prose", 1),
         ("False True False True", "prose", None),
     ],
 )

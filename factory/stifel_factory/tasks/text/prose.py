@@ -33,7 +33,7 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 _FILLER = r"(?: (?:approximately|about|exactly|simply|just|indeed|still|then|therefore|thus))?"
 _IS = rf"(?:(?: (?:is|was|(?:would|should|must|will) be|equals|evaluates to)|'s):?{_FILLER}| ?[:=])"
-LABEL = rf"(?:\b(?:(?:the|my|our) )?(?:(?:final|correct) )?answer{_IS}|^####|答案[是为]?:?) ?"
+LABEL = rf"(?:\b(?:(?:the|my|our) )?(?:(?:final|correct) )?answer{_IS}|^####|^A:|答案[是为]?:?) ?"
 """The words that announce an answer."""
 _LABEL = _words(rf"{LABEL}$")
 _LABEL_AFTER = _words(r" is (?:the|my) (?:final |correct )?answer\b")
@@ -43,7 +43,7 @@ _NAMED = _words(
     rf"\W*(?:{_THEREFORE},? )?"
     rf"(?:it|that|(?:the )?(?:final )?{_RESULT}(?P<of> (?:of|to|between) .*?)?){_IS} ?"
 )
-_CONCLUSION = re.compile(rf"\W*{_THEREFORE}")
+_CONCLUSION = re.compile(rf"\W*(?:{_THEREFORE}|(?i:(?:final )?answer|conclusion):)")
 _OPENING = re.compile(rf"[^\w•]*(?:{_THEREFORE}\W*)?")
 _LINK = _words(
     r"(?:[=:→]|'s|\b(?:is|are|was|be|equals?|giv(?:es?|ing)(?: us)?|gets?|makes?|yields?|leaves"
@@ -52,15 +52,22 @@ _LINK = _words(
 )
 _ENDS = _words(r" ?(?:$|[.,!:;(—]|- |because\b|since\b|as\b)")
 _SUBJECT = _words(rf" is (?:(?:the )?(?:{_RESULT}|\w+est)|\w+er|less|more)\b")
-_REASON = _words(r"\b(?:because|since|unless|assuming|whereas)\b|, as\b|\b(?:if|when)\b(?! we\b)")
+_REASON = _words(r"\b(?:because|since|unless|assuming|whereas)\b|, as\b")
+_CONDITION = _words(r"\b(?:if|when)\b(?! we\b)")
 _NO_CLAIM = _words(r"\?\W*$|\bwhether\b|\b(?:not sure|unsure)\b")
 _SUPPOSITION = _words(r"\bif\b.{0,200}\b(?:had|were|instead|meant)\b|\botherwise\b")
 _REMARK = _words(
     r"\b(?:let me know|feel free|hope|note|for (?:example|instance)|similarly|by the way"
-    r"|remember|I can|I could|can also|another example)\b"
+    r"|remember|I can|I could|can also|another example|if you (?:had|meant|want))\b"
 )
-_CHECK = _words(r"\b(?:check|checking|verify|verifying|verification|confirm|proof)\b")
-_CORRECTION = _words(r"\b(?:wait|actually|oops|sorry|correction|mistake|I mean)\b|\bno[,:] ")
+_CHECK = _words(
+    r"(?:^\W*|\b(?:to|me|let's|us|we|can|quick|sanity|as a) |double[- ])"
+    r"(?:check|checking|verify|verifying|verification|confirm|proof)\b"
+)
+_CORRECTION = _words(
+    r"(?:^\W*(?:it is |it's )?|[,(] ?|\b(?:but|oh|I'm) )(?:wait|actually|oops|sorry|correction|no[,:])"
+    r"|\b(?:my|made a) mistake\b|\bI mean\b"
+)
 _AFTERTHOUGHT = _words(r"\W*(?:or|but|maybe|perhaps|it (?:might|could|may))\b")
 _ROUNDING = _words(r"\b(?:round|truncat)")
 _RETRACTION = _words(r"\b(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct))")
@@ -102,7 +109,7 @@ class ProseReader:
         for sentence in _sentences(text):
             if held and _NEXT_PROBLEM.match(sentence):
                 break
-            claim = self._claim(sentence, is_first=held is None)
+            claim = self._claim(sentence, held)
             alone = self._finder.value(sentence.rstrip("."))
             if held and alone and previous and not is_same_value(alone, previous):
                 claim = Claim(None, Force.STATED, held.resistance)  # a list, or a loop
@@ -124,7 +131,9 @@ class ProseReader:
     def _replaces(self, claim: Claim, held: Claim, sentence: str, is_checking: bool) -> bool:
         if claim.force == Force.BOXED:
             return True
-        if claim.force < held.resistance or _SUPPOSITION.search(sentence):
+        if claim.force < held.resistance:
+            return False
+        if held.resistance > Force.MENTIONED and _SUPPOSITION.search(sentence):
             return False
         if claim.force == Force.LABELLED:
             return True
@@ -134,7 +143,7 @@ class ProseReader:
             return claim.resistance > Force.MENTIONED
         return not (_REMARK.search(sentence) or (is_checking and claim.force < Force.STATED))
 
-    def _claim(self, sentence: str, is_first: bool) -> Claim | None:
+    def _claim(self, sentence: str, held: Claim | None) -> Claim | None:
         if sentence.rpartition("⟦")[2].startswith("⟧"):
             return Claim(None, Force.BOXED, Force.BOXED)
         mentions = self._finder.mentions(sentence)
@@ -145,10 +154,12 @@ class ProseReader:
         if _NO_CLAIM.search(sentence):
             return None
         best: Claim | None = None
+        is_first, concludes = held is None, bool(_CONCLUSION.match(sentence))
         first = previous_end = depth = 0  # `first` begins the chain of equations that is being read
         for i, mention in enumerate(mentions):
             gap = sentence[previous_end : mention.start]
-            if best and (_REASON.search(gap) or best.force == Force.LABELLED):
+            is_condition = _CONDITION.search(gap) and not _is_step(mention)
+            if best and (is_condition or _REASON.search(gap) or best.force == Force.LABELLED):
                 if not _CORRECTION.search(gap):
                     break
                 best = None
@@ -159,11 +170,13 @@ class ProseReader:
             depth += written.count("(") - written.count(")")
             if mention.value and not (mention.is_denied or is_aside or _is_step(mention)):
                 claim = self._weigh(sentence, mentions[first], mention, is_first, len(mentions))
+                if concludes and held and not mention.is_hedged and mention.value == held.value:
+                    claim = _at_least_derived(claim, held.value)  # the result of the working
                 if claim and (not best or claim.force >= best.force or _CORRECTION.search(gap)):
                     best = claim
         if best and best.force == Force.STATED and sentence.startswith("•"):
             return best._replace(resistance=Force.MENTIONED)  # one step among others
-        if best and best.force < Force.STATED and _CONCLUSION.match(sentence):
+        if best and best.force < Force.STATED and concludes:
             return best._replace(force=Force.STATED)
         return best
 
@@ -221,6 +234,11 @@ def _sentences(text: str) -> list[str]:
     if _NUMBERED_LIST.search(text):
         text = _ITEM_NUMBER.sub("• ", text)
     return [part.strip() for part in _SENTENCE_BREAK.split(text) if part.strip()]
+
+
+def _at_least_derived(claim: Claim | None, value: str | None) -> Claim:
+    is_stronger = claim and claim.force > Force.DERIVED
+    return claim if claim and is_stronger else Claim(value, Force.DERIVED, Force.MENTIONED)
 
 
 def _is_step(mention: Mention) -> bool:

@@ -9,7 +9,7 @@ from stifel_factory.tasks.text.prose import LABEL, ProseReader
 from stifel_factory.tasks.text.thoughts import without_thoughts
 
 _BROKEN_STEP = re.compile(r"= *\n|\n *=(?! ?=)")
-_OPENING_LABEL = re.compile(rf"\A\s*(?:{LABEL}|(?:A|Result|Output):)\s*", re.IGNORECASE)
+_OPENING_LABEL = re.compile(rf"\A\s*(?:{LABEL}|(?:Result|Output):)\s*", re.IGNORECASE)
 _LABELLED_TEXT = re.compile(rf"(?:{LABEL})\s*(.+)", re.IGNORECASE | re.MULTILINE)
 _ANSWER_TAGS = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 
