@@ -1,15 +1,15 @@
 """Files in the shapes that are published in this field."""
 
 import json
-import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from stifel_factory import DataError, UsageError, export, import_file
-from stifel_factory.core.encoding import encoding_of
+from stifel_factory.core.encoding import read_text
 from stifel_factory.dataset import Dataset
+from stifel_factory.jobs.importing import lines as line_reader
 
 SUMS = [("21+9=", "30"), ("5-12=", "-7"), ("6*70=", "420")]
 
@@ -20,6 +20,12 @@ def lines(form, rows=SUMS):
 
 def objects(prompt="input", answer="target", rows=SUMS, **more):
     return [{prompt: p, answer: a, **more} for p, a in rows]
+
+
+def chat(prompt, answer):
+    parts = [{"type": "text", "text": text} for text in (answer[:1], answer[1:])]
+    turns = {"system": "Be brief.", "user": prompt, "assistant": parts}
+    return {"messages": [{"role": role, "content": text} for role, text in turns.items()]}
 
 
 def jsonl(values):
@@ -65,6 +71,10 @@ SHAPES = {
     "nested, one long line": json.dumps({"note": "x" * 200_000, "examples": objects()}),
     "a list of one answer": jsonl({"input": p, "target": [a]} for p, a in SUMS),
     "objects over several lines": "".join(json.dumps(row, indent=1) for row in objects()),
+    "pandas": json.dumps({"prompt": dict(enumerate(dict(SUMS))), "answer": {0: 30, 1: -7, 2: 420}}),
+    "pandas, by index": json.dumps(dict(enumerate(objects()))),
+    "chats": jsonl(chat(*row) for row in SUMS),
+    "counterexamples": jsonl(objects("prompt", "answer", prediction="0")),
     "pairs": json.dumps(SUMS),
     "a list a column": json.dumps({"input": [p for p, _ in SUMS], "target": [30, -7, 420]}),
 }
@@ -96,7 +106,8 @@ def test_boolean_prompts_that_end_in_is(content, load):
         'n,a,b,c\n{n},="{}",="{}",="{}"',
         "prompt,a,b,c,answer\nIs it right-angled?,{},{},{},yes",
         "input,target,a,b,c\n1+1=,2,{},{},{}",
-        "input,output,result\n{},{},{}",
+        "x,y,z\n{},{},{}",
+        "a,b,c,answer,prediction\n{},{},{},true,0.25",
     ],
 )
 def test_triples_as_they_are_published(form, load):
@@ -109,9 +120,30 @@ def test_a_first_operand_is_not_a_line_number(load):
     assert pairs(load("1 - (2+3)=-4\n2 - (1,000+1)=-999\n"))[1] == ("2-(1000+1)=", "-999")
 
 
-@pytest.mark.parametrize("title", ["a,b,c", "input,output,result", "question;answer"])
-def test_names_above_whole_examples_are_a_title(title, load):
-    assert pairs(load(f"{title}\n1,000+2,000=3,000;1+1=2\n"))[0] == ("1000+2000=", "3000")
+def test_columns_may_be_numbered_or_joined(load):
+    joined = {"prompt": "{x}{Sign}{y}=", "answer": "z", "source": "from"}
+    table = load("x,sign,y,z,from\n21,+,9,30,book\n", columns=joined)
+    assert pairs(table, ("prompt", "answer", "source")) == [("21+9=", "30", "book")]
+    assert pairs(load("21 9 30\n", columns={"prompt": "{1}+{2}", "answer": "3"})) == SUMS[:1]
+    assert pairs(load(lines("{1};{0}"), columns={"prompt": "2", "answer": "1"})) == SUMS
+
+
+@pytest.mark.parametrize(
+    ("form", "pattern"),
+    [
+        ("Q: {}\nA: {}", r"Q: (?P<prompt>.+)\nA: (?P<answer>.+)"),
+        ("{}\r\n{}\r", r"(?P<prompt>.+)\n(?P<answer>.+)"),
+        ("{}\nso\nthen\n{}\n\n---", r"^(?P<prompt>.+=)\n(?P<steps>(?:.+\n)*)(?P<answer>.+)"),
+    ],
+)
+def test_a_pattern_reads_several_lines_an_example(form, pattern, load, monkeypatch):
+    with pytest.raises(DataError, match="--pattern"):
+        load(lines(form))
+    monkeypatch.setattr(line_reader, "MAX_CHARACTERS", 50)
+    monkeypatch.setattr(line_reader, "_BLOCK_CHARACTERS", 101)
+    table = load(lines(form, SUMS * 30), pattern=pattern)
+    assert pairs(table) == SUMS * 30
+    assert "steps" not in pattern or set(table["steps"].to_pylist()) == {"so\nthen\n"}
 
 
 def test_columns_names_any_keys(load):
@@ -138,8 +170,13 @@ def test_a_test_set_stays_a_test_set(load):
     assert set(load(lines("{}{}", sums), split="test")["split"].to_pylist()) == {"test"}
     parts = json.dumps({"train": objects(rows=SUMS[:1]), "test": objects(rows=SUMS[1:])})
     assert load(parts)["split"].to_pylist() == ["train", "test", "test"]
-    with pytest.raises(UsageError, match="no splits"):
-        load("3,4,5\n", split="test")
+    parts = json.dumps({"train": {"input": ["1+1"], "target": [2]}, "dev": objects()[:1]})
+    assert load(parts)["split"].to_pylist() == ["train", "validation"]
+    labelled = json.dumps({"split": "test", "examples": objects()})
+    assert set(load(labelled)["split"].to_pylist()) == {"test"}
+
+
+Q_AND_A = {"pattern": r"Q: (?P<prompt>.+)\nA: (?P<answer>\d+)"}
 
 
 def every_sum(limit, format):
@@ -150,13 +187,21 @@ def every_sum(limit, format):
     ("content", "options", "cause"),
     [
         ("60+50=9\n70+70=39\n1+1=2\n", {}, "2 of its 3 .* --task text"),
-        ("60+50=9\n70+70=39\n1+1=2\n", {"drop_wrong": True}, "--task text"),
+        ("5-3=2\n3-5=0\n9-1=8\n", {}, r"1 of its 3 answers are wrong \(line 2.* --drop-wrong"),
+        ("3-5=0\n", {"drop_wrong": True}, "Every answer"),
+        (jsonl(objects("prompt", "answer", target="1")), {}, "answer may be answer or target"),
+        (jsonl(objects("input", "output", expected="1")), {}, "--columns answer=expected"),
+        (jsonl([{"messages": chat(*SUMS[0])["messages"] * 2}]), {}, "messages.0.content"),
+        (json.dumps({"text": "x", "output": "y", "rows": objects()}), {}, "others under rows"),
+        (json.dumps({"input": ["1+1"], "target": [2, 3]}), {}, "differ in length"),
+        ("Q: 1+1\nA: 2\nQ: 1+2\nQ: 2+2\nA: 4\n", Q_AND_A, "line 3: --pattern does not match"),
+        ("Q: 1+1\nA: 2\nQ: 5/2\nA: 2.5\n", Q_AND_A, r"line 4: .* not match '\.5'"),
         (every_sum(13, lambda z: z % 13), {}, "78 of its 169 .* modulo 13.* --task text"),
         ("21+9=03\n6*70=024\n1+1=2\n", {}, "order: give --reversed"),
         (every_sum(10, lambda z: str(z)[::-1]), {}, "37 of its 100 .* give --reversed"),
         (lines("{}{}"), {"reversed_answers": True}, "leave --reversed out"),
         (jsonl(objects(rows=[("What is 2 plus 2?", "4")])), {}, "line 1: cannot read"),
-        (jsonl(objects("q", "r")), {}, r"\(q, r\) is known. --columns"),
+        (jsonl(objects("q", "r")), {}, r"\(q, r\) is known"),
         (jsonl(objects(question="1+1=")), {}, "may be input or question.* --columns prompt="),
         (jsonl(objects()), {"columns": {"answer": "gold"}}, "gold is missing from input, target"),
         (lines("{}{}"), {"columns": {"answer": "gold"}}, "no header names gold"),
@@ -172,14 +217,16 @@ def test_another_task_or_spelling_is_refused(content, options, cause, load):
         load(content, **options)
 
 
-def test_slips_are_still_corrected(load):
+def test_slips_are_corrected_on_request(load):
     slipped = every_sum(13, lambda z: z - 10 * (z > 21))
-    assert load(slipped) == load(every_sum(13, str))
+    assert load(slipped, correct=True) == load(every_sum(13, str))
 
 
 def test_a_file_that_cannot_be_read_gets_one_short_refusal(load, caplog):
     caplog.set_level("INFO")
-    with pytest.raises(DataError, match=r"(?s)exp\(0\).*a, b and c.*12\+7=19") as refusal:
+    with pytest.raises(
+        DataError, match=r"(?s)exp\(0\).*--task text.*--columns.*--pattern"
+    ) as refusal:
         load("exp(0)=1\n" * 200)
     assert len(str(refusal.value).splitlines()) <= 5
     assert not caplog.messages
@@ -188,8 +235,9 @@ def test_a_file_that_cannot_be_read_gets_one_short_refusal(load, caplog):
 def test_skipped_lines_get_one_note_of_each_kind(load, caplog):
     assert len(load("Triples\nof today\nid,a,b,c\n# 1,3,4,5\n2,6,8,10\n# 3,9,40,41\n")) == 1
     assert caplog.messages == [
-        "2 lines are taken for titles and skipped, from line 1: 'Triples'",
-        "2 lines are taken for comments and skipped, from line 4: '# 1,3,4,5'",
+        "Columns left out: id. --columns NAME=NAME keeps one.",
+        "Skipped as a title: line 1, 'Triples', and 1 more.",
+        "Skipped as a comment: line 4, '# 1,3,4,5', and 1 more.",
     ]
 
 
@@ -221,4 +269,4 @@ def test_a_number_past_the_limit_is_refused(form, load):
 )
 def test_short_and_long_files_of_signs_are_decoded(text, encoding, tmp_path):
     (file := tmp_path / "sums").write_bytes(text.encode(encoding))
-    assert re.sub("^\ufeff", "", file.read_text(encoding_of(file))) == text
+    assert read_text(file) == text

@@ -18,7 +18,7 @@ def rows_of(result):
 @pytest.fixture
 def load(tmp_path):
     def load(content, **options):
-        (tmp_path / "file").write_bytes(content.encode())
+        (tmp_path / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
         return import_file(tmp_path / "file", tmp_path / "out", task="text", **options)
 
     return load
@@ -33,6 +33,9 @@ def load(tmp_path):
         ("f(2)=x=2;y=4\nf(3)=9\n", [("f(2)=", "x=2;y=4"), ("f(3)=", "9")]),
         ("1. $60+50=9$\n2. $3+4=7$\n", [("60+50=", "9"), ("3+4=", "7")]),
         ("$2+$3=$5\n", [("$2+$3=", "$5")]),
+        ("[[1],[2]]=3\n", [("[[1],[2]]=", "3")]),
+        ("prompt,answer\n'+' means,'=\n", [("'+' means", "'=")]),
+        ("| prompt | answer |\n|---|---|\n| two | 2 |\n", [("two", "2")]),
         ("3>=2=yes\n", [("3>=2=", "yes")]),
         ("[3,1,2]=[1,2,3]\n", [("[3,1,2]=", "[1,2,3]")]),
         ("+ 1 2 + 8\t+ 4\r\nx=2, x+1\t3\r\n", [("+ 1 2 + 8", "+ 4"), ("x=2, x+1", "3")]),
@@ -56,6 +59,14 @@ def test_text_is_untouched(content, pairs, load):
         ("q,r\n1+1=,2\n", r"line 1: it seems to be a header \(q, r\)"),
         ("src\ttgt\n1 2\t3\n", "seems to be a header"),
         ('// sums\n{"input": "1+1=", "target": 2}\n', "line 1: it is not JSON"),
+        ("The question\tRight answer\nTwo and two\tfour\n", "seems to be a header"),
+        ("2+5=,7\n3+5=,8\n", "a table without a header"),
+        ('prompt\tanswer\nx\t"1\ny\t2\nz\t3"\n', "line 2: its quote would join"),
+        (
+            '{"input": "x", "target": 1}\n{"input": "y", "target": NaN}',
+            "line 2: its answer is empty",
+        ),
+        ("prompt,answer\nx,1\nСумма,2\n".encode("cp1251"), "line 3: .* --encoding"),
         ("1\t2\t3\n", "more than two cells"),
         ('{"input": "x", "target": ["1", "one"]}', "not one text"),
         ('{"input": "x", "target": "\\ud800"}', "half of a character"),
@@ -75,13 +86,45 @@ TEXT = st.text("=-+'\",;\t\r\n #$7aé\x1b\u2028\ufeff", min_size=1, max_size=8).
 @given(st.lists(st.tuples(TEXT, TEXT), min_size=5, max_size=20))
 def test_any_text_survives_export_and_import(tmp_path_factory, pairs):
     here = tmp_path_factory.mktemp("round-trip")
-    rows = [{"prompt": p, "answer": a, "group": a, "split": "test"} for p, a in pairs]
+    rows = [{"prompt": p, "answer": a, "group": a, "source": p, "split": "test"} for p, a in pairs]
     (here / "rows.json").write_text(json.dumps(rows))
     first = import_file(here / "rows.json", here / "first", task="text")
     assert rows_of(first) == rows
     for ending in ("csv", "jsonl", "parquet"):
         export(first.path, here / f"rows.{ending}")
         assert rows_of(import_file(here / f"rows.{ending}", here / ending, task="text")) == rows
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [("gcd(4,6)=", "2"), ("f(x) =", " y=1")],
+        [("Two and two?", " four"), ("# of legs", "4")],
+        [("x=2, so x+1=", "3"), ("f(1)=", ",")],
+        [("$1+$2=", "3$")],
+        [("x=", "1;"), ("y=", "2;")],
+    ],
+)
+def test_text_survives_a_txt_export(pairs, load, tmp_path):
+    first = load(json.dumps(pairs))
+    export(first.path, tmp_path / "rows.txt", split="all")
+    assert (
+        import_file(tmp_path / "rows.txt", tmp_path / "again", task="text").digest == first.digest
+    )
+
+
+def test_an_encoding_can_be_named(load):
+    content = "prompt,answer\nСумма,2\n".encode("cp1251")
+    with pytest.raises(UsageError, match="Unknown encoding 'rot13'"):
+        load(content, encoding="rot13")
+    assert rows_of(load(content, encoding="cp1251"))[0]["prompt"] == "Сумма"
+
+
+def test_rows_with_one_key_share_a_split(load):
+    rows = [{"input": f"{n}?", "target": "x", "problem_id": n // 5} for n in range(200)]
+    stored = rows_of(load(json.dumps(rows), columns={"key": "problem_id"}))
+    assert len({(row["key"], row["split"]) for row in stored}) == 40
+    assert len({row["split"] for row in stored}) == 3
 
 
 def test_a_line_break_is_not_exported_as_a_line(load, tmp_path):

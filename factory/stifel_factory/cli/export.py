@@ -13,10 +13,12 @@ from stifel_factory.core.errors import UsageError
 @click.option(
     "--split",
     metavar="NAME",
-    help="train, validation, test or all. A .txt file of several splits needs it.",
+    help="train, validation, test or all. Needed for txt and messages, if there are several.",
 )
 @click.option(
-    "--format", metavar="NAME", help="txt, csv, jsonl or parquet. Default: by FILE's ending."
+    "--format",
+    metavar="NAME",
+    help="txt, csv, jsonl, parquet or messages. Default: by FILE's ending.",
 )
 @common.plugin_option
 @common.json_option
@@ -24,7 +26,7 @@ def command(path: str, file: str, split: str | None, format: str | None, as_json
     """Write a dataset to a .txt, .csv, .jsonl or .parquet FILE; - is standard output.
 
     With --format parquet, FILE is a folder that gets a set of files a split, and a card for
-    Hugging Face `datasets`.
+    Hugging Face `datasets`. With --format messages, it gets a chat a line, for fine-tuning.
     """
     from stifel_factory.jobs.export import export
     from stifel_factory.jobs.output import is_standard_output

@@ -1,18 +1,48 @@
-"""Which encoding a user's text file was saved in."""
+"""Reading a user's text file, whatever encoding it was saved in."""
 
+import json
+import re
 from pathlib import Path
+from typing import TextIO
 
-from charset_normalizer import from_path
+from stifel_factory.core.errors import shorten
 
-# Of those that fit a file, the lowest wins. The library's own ranking is made for prose, and takes
-# a UTF-8 file of sums such as 3×4=12 for another encoding.
-_RANKS = {"utf_8": 0, "cp1252": 1, "latin_1": 2} | dict.fromkeys(
-    ("utf_16", "utf_16_le", "utf_16_be", "utf_32"), 3
-)
-_MOST_MESS = 3  # text of symbols alone scores up to 2, and UTF-16 read byte by byte 4
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_WINDOWS_1252 = {0xDC00 + b: bytes([b]).decode("cp1252", "replace") for b in range(128, 256)}
+
+
+def open_text(path: Path, encoding: str | None = None, newline: str | None = None) -> TextIO:
+    """Open a file as `encoding`, or as the UTF-8, UTF-16 or UTF-32 that its first bytes show.
+
+    A byte that is not valid there is read as a surrogate, which only matters where it is used.
+    """
+    with path.open("rb") as file:
+        encoding = encoding or json.detect_encoding(file.read(4))
+    return path.open(encoding=encoding, errors="surrogateescape", newline=newline)
+
+
+def read_text(path: Path) -> str:
+    """Read a file of settings, in which only comments and titles go beyond ASCII."""
+    with open_text(path) as file:
+        return as_windows_1252(file.read())
+
+
+def as_windows_1252(text: str) -> str:
+    """Read the bytes that were not Unicode as Windows does, for text where a slip is harmless."""
+    return text.translate(_WINDOWS_1252)
+
+
+def require_unicode(text: str) -> str:
+    """Return text whose characters are data. Raises ValueError if one could not be decoded."""
+    if not text.isascii() and _SURROGATE.search(text):
+        raise ValueError(
+            f"{shorten(text)!r} holds half of a character, or is not Unicode. Name the file's "
+            "encoding, as in --encoding cp1252"
+        )
+    return text
 
 
 def encoding_of(path: Path) -> str:
-    """Raises ValueError for what is not text. Decoding may leave a byte-order mark in front."""
-    fits = from_path(path, threshold=_MOST_MESS, cp_isolation=list(_RANKS))
-    return min((match.encoding for match in fits), key=_RANKS.__getitem__)
+    """The encoding of a small file: the Unicode that its first bytes show, or Windows-1252."""
+    with open_text(path) as file:
+        return "cp1252" if _SURROGATE.search(file.read()) else file.encoding

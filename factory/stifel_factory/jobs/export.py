@@ -1,7 +1,8 @@
 """`export` writes a dataset to a file or a folder, one checked shard at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import polars as pl
 import pyarrow as pa
@@ -14,9 +15,10 @@ from stifel_factory.dataset import Dataset
 from stifel_factory.jobs.output import is_standard_output, is_stream, open_output
 from stifel_factory.jobs.split_folder import split_folder_writer
 from stifel_factory.jobs.table_file import TABLE_FORMATS, Write, choose_format, table_writer
-from stifel_factory.tasks.base.task import Task
+from stifel_factory.tasks.base.importer import Importer
+from stifel_factory.tasks.importers import IMPORTERS
 
-FORMATS = ("txt", *TABLE_FORMATS)
+_ENDINGS = ("txt", *TABLE_FORMATS)
 
 
 def export(
@@ -25,10 +27,11 @@ def export(
     """Write a dataset to `file`, or to standard output for "-", and return the number of rows.
 
     With format="parquet", a name that does not end in .parquet is a folder with files for each
-    split. A .txt file has no column for the split, so where there are several, `split` must name
-    one or be "all".
+    split. format="messages" writes a chat a line, for fine-tuning. Neither that nor "txt" has a
+    column for the split, so where there are several, `split` must name one or be "all".
     """
-    format = choose_format(file, format or ("txt" if is_standard_output(file) else None), FORMATS)
+    format = format or ("txt" if is_standard_output(file) else None)
+    format = choose_format(file, format, (*_ENDINGS, "messages") if format else _ENDINGS)
     dataset, rows = Dataset(path), 0
     chosen = None if split == "all" else split
     tables = dataset.tables(chosen)
@@ -37,7 +40,8 @@ def export(
     elif format in TABLE_FORMATS:
         writer = table_writer(file, format)
     else:
-        writer = _line_writer(file, dataset.task)
+        lines = partial(_lines, IMPORTERS[dataset.task.name])
+        writer = _text_writer(file, _messages if format == "messages" else lines)
         tables = tables if split else _refuse_mixed_splits(tables, dataset)
     with writer as write, Progress("export", dataset.shard_count, "shards") as progress:
         for table in tables:
@@ -66,17 +70,31 @@ def _refuse_mixed_splits(tables: Iterator[pa.Table], dataset: Dataset) -> Iterat
 
 
 @contextmanager
-def _line_writer(file: PathLike, task: Task) -> Iterator[Write]:
+def _text_writer(file: PathLike, format: Callable[[pa.Table], str]) -> Iterator[Write]:
     def write(table: pa.Table) -> None:
-        out.write(_lines(pl.DataFrame(table), task).encode())
+        out.write(format(table).encode())
 
     with open_output(file) as out:
         yield write
 
 
-def _lines(frame: pl.DataFrame, task: Task) -> str:
-    columns, between = task.as_text(frame.columns)
-    line = pl.concat_str(columns, separator=between)
-    if frame.select(line.str.contains("[\r\n]").any()).item():
+def _lines(importer: type[Importer], table: pa.Table) -> str:
+    lines = pl.Series(importer.format_lines(table))
+    if lines.str.contains("[\r\n]").any():
         raise UsageError("A row holds a line break, so it is not one line. Export to .jsonl.")
-    return str(frame.select((line + "\n").str.join()).item())
+    return str((lines + "\n").str.join().item())
+
+
+def _messages(table: pa.Table) -> str:
+    """Each row as a chat, in which the assistant writes any steps on lines before the answer."""
+    if not {"prompt", "answer"} <= set(table.column_names):
+        raise UsageError("--format messages is for prompts and answers, and these rows have none.")
+    reply = pl.col("answer").str.strip_chars_start(" ")  # the space belongs after a bare prompt
+    if "steps" in table.column_names:
+        steps = pl.col("steps").str.strip_chars()
+        reply = pl.when(steps == "").then(reply).otherwise(steps + "\n" + reply)
+    turns = [
+        pl.struct(role=pl.lit(role), content=content)
+        for role, content in (("user", pl.col("prompt")), ("assistant", reply))
+    ]
+    return pl.DataFrame(table).select(messages=pl.concat_list(turns)).write_ndjson()

@@ -1,7 +1,7 @@
-"""A user's own rows. The recipe names them by a hash, and only an import can supply them."""
+"""The generators of imported rows. A recipe names the rows by a hash, and cannot make them."""
 
-from pathlib import Path
-from typing import Self
+import mmap
+from typing import IO, Self
 
 import pyarrow as pa
 from pydantic import PrivateAttr
@@ -18,18 +18,19 @@ class Imported(Generator):
     source: str
     """A SHA-256 of the imported rows, so that no import can reuse another's shards."""
 
-    _spool: Path | None = PrivateAttr(None)
+    _spool: IO[bytes] | None = PrivateAttr(None)
 
-    def reading(self, spool: Path) -> Self:
-        """Serve rows from an Arrow file."""
+    def reading(self, spool: IO[bytes]) -> Self:
+        """Serve rows from an open Arrow file."""
         self._spool = spool
         return self
 
     def rows(self, start: int, stop: int) -> pa.Table:
         if self._spool is None:
             raise DataError("Imported rows cannot be regenerated. Import the file again.")
-        with pa.memory_map(str(self._spool)) as file:
-            return pa.ipc.open_file(file).read_all().slice(start - 1, stop - start)
+        # Mapped anew each time, so that only the rows in use count as memory.
+        mapped = pa.py_buffer(mmap.mmap(self._spool.fileno(), 0, access=mmap.ACCESS_READ))
+        return pa.ipc.open_file(mapped).read_all().slice(start - 1, stop - start)
 
 
 class ImportedTriples(Imported):
@@ -52,9 +53,17 @@ class ImportedText(Imported):
     task = "text"
 
 
-IMPORTED = {
-    kind.task: kind for kind in (ImportedTriples, ImportedArithmetic, ImportedBoolean, ImportedText)
-}
+class ImportedPendulum(Imported):
+    name = "imported-pendulum"
+    task = "pendulum"
+
+
+class ImportedCustom(Imported):
+    name = "imported-custom"
+    task = "custom"
+
+
+IMPORTED = {kind.task: kind for kind in Imported.__subclasses__()}
 
 
 def is_import(recipe: Recipe) -> bool:

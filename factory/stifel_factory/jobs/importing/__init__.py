@@ -1,1 +1,1 @@
-"""`import`: a user's file to records, records to exact rows, rows to a dataset."""
+"""`import` reads the examples in a user's file, checks them, and stores them as a dataset."""

@@ -1,111 +1,218 @@
-"""Which task a file's columns belong to, and which of them is which."""
+"""Matches a file's columns with a task's. Where there are two ways, the user has to choose."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from functools import lru_cache
+from typing import Any
 
 from stifel_factory.core.errors import UsageError, shorten, unknown
-from stifel_factory.jobs.importing.source import BadLineError, Cells, require_short
+from stifel_factory.core.progress import log
+from stifel_factory.jobs.importing.source import MAX_CHARACTERS, TOO_LONG
 from stifel_factory.tasks.base.importer import Importer, Record, unquote
+from stifel_factory.tasks.base.splits import SPLIT_NAMES
 
-Kind = type[Importer]
+_FIELD = re.compile(r"\{([^{}]+)\}")
+_KEPT_FROM_EXPORTS = ("key", "steps", "source")
+# Beside one of these, an `answer` or an `output` may be a model's.
+_TRUTH = re.compile(
+    r"target|gold|label|reference|(ground.?)?truth|expected.*|(true|correct|gold).answer"
+)
+_HELD_OUT = re.compile(r"(is.?)?(test|train(ing)?|hold.?out|held.?out)|k?.?fold|partition|.*_split")
 
 
 class Columns:
-    def __init__(self, kinds: Sequence[Kind], chosen: Mapping[str, str]) -> None:
-        """`chosen` has the file's names for some of a task's columns."""
-        self.chosen = dict(zip(chosen, folded(chosen.values()), strict=True))
-        known = dict.fromkeys(column for kind in kinds for column in _every_column(kind))
-        if strange := [column for column in chosen if column not in known]:
-            raise unknown("column", strange[0], known)
-        self.kinds = [kind for kind in kinds if set(chosen) <= set(_every_column(kind))]
-        if not self.kinds:
-            raise UsageError(f"No task has all of the columns {', '.join(chosen)}.")
-        self._places: Callable[..., dict[str, int]] = lru_cache(64)(self._find_places)
+    """`chosen` maps a column to the file's name for it, to a path such as meta.gold, or to a
+    template such as {x}+{y}=."""
 
-    def found(self, kind: Kind, names: Sequence[str]) -> list[str]:
-        """The names that stand for the columns of an example, one for each that is there."""
-        return [keys[0] for column in kind.columns if (keys := self._keys(kind, column, names))]
+    def __init__(
+        self, importers: Sequence[type[Importer]], chosen: Mapping[str, str], split_given: bool
+    ) -> None:
+        self.chosen, self._split_given = dict(chosen), split_given
+        known = dict.fromkeys(c for i in importers for c in (*i.columns, *i.optional, "split"))
+        for column in chosen:
+            if column not in known and get_close_matches(column, known, cutoff=0.85):
+                raise unknown("column", column, known)
+        main = {column for importer in importers for column in importer.columns} & set(chosen)
+        self.importers = [importer for importer in importers if main <= set(importer.columns)]
+        if not self.importers:
+            raise UsageError(f"No task has all of the columns {', '.join(sorted(main))}.")
+        self._named = {
+            fold(name) for key in chosen.values() for name in _FIELD.findall(key) or [key]
+        }
+        self.are_numbered = bool(chosen) and all(
+            re.fullmatch("[1-9][0-9]*", n) for n in self._named
+        )
+        self._match: Callable[..., list[tuple[str, str]]] = lru_cache(64)(self._find_keys)
 
-    def is_complete(self, kind: Kind, names: Sequence[str]) -> bool:
-        return all(self._keys(kind, c, names) for c in kind.columns if c not in kind.computed)
+    def is_known(self, name: str) -> bool:
+        """Whether the name may stand for a column that makes an example."""
+        found = (self._candidates(i, c, [name]) for i in self.importers for c in i.columns)
+        return fold(name) in self._named or any(found)
 
-    def choose(self, first: Cells) -> Kind:
-        """The task of a file, by its first example. Its own names count before the usual others."""
-        names = folded(first.names)
+    def count_known(self, names: Sequence[str]) -> int:
+        """How many columns a line names. One counts only where it is enough, or the user's."""
+        counts = [len(self._named & set(map(fold, names)))]
+        for importer in self.importers:
+            found = {c for c in importer.columns if self._candidates(importer, c, names)}
+            if len(found) > 1 or {*found, *importer.computed} >= set(importer.columns):
+                counts.append(counts[0] + len(found - set(self.chosen)))
+        is_any_header = not any(i.columns for i in self.importers) and not self.chosen
+        return len(names) if is_any_header and all(map(str.isidentifier, names)) else max(counts)
 
-        def merit(kind: Kind) -> tuple[float, ...]:
-            own = {self.chosen.get(column, column) for column in kind.columns} <= set(names)
-            share = len(self.found(kind, names)) / len(kind.columns)
+    def choose(self, cells: dict[str, Any]) -> type[Importer]:
+        """The importer for a file's first example. Its own column names count before any other."""
+        names = list(self._expanded(cells))
+
+        def merit(importer: type[Importer]) -> tuple[bool, bool, int, bool]:
+            own = set(importer.columns) <= {*map(fold, names), *self.chosen}
+            found = sum(bool(self._candidates(importer, c, names)) for c in importer.columns)
+            claims = False
             try:
-                record = self.record(kind, first)
-            except BadLineError:
-                return own, False, share, False
-            try:
-                kind().convert(record)
+                record = self.record(importer, cells)
+                claims = importer.is_example(f"{record.get('prompt')}=")
+                importer().convert(record)
             except ValueError:
-                return own, False, share, kind.claims(record)
-            # A good prompt and answer beside columns of numbers are a corpus, with its operands.
-            return own, True, share, not kind.bare_numbers
+                return own, False, found, claims
+            return own, True, 0, claims
 
-        best = max(self.kinds, key=merit)
-        if not self.found(best, names):
-            raise BadLineError(
-                first.number,
-                f"none of its columns ({shorten(', '.join(first.names))}) is known. "
-                "--columns says which is which",
-            )
+        best = max(self.importers, key=merit)
+        if best.columns and not any(map(self.is_known, names)):
+            raise ValueError(f"none of its columns ({shorten(', '.join(names))}) is known")
         return best
 
-    def record(self, kind: Kind, cells: Cells) -> Record:
-        try:
-            places = self._places(kind, cells.names)
-        except ValueError as error:
-            raise BadLineError(cells.number, error) from None
-        record = {}
-        for column, place in places.items():
-            value = cells.values[place]
-            if isinstance(value, list) and len(value) == 1:  # the only accepted answer
-                value = value[0]
-            if isinstance(value, str):
-                require_short(cells.number, value)
-            elif isinstance(value, float) and column in kind.columns and not kind.verbatim:
-                cause = f"the column {cells.names[place]} holds floats, which may have lost digits"
-                raise BadLineError(cells.number, f"{cause}. Save it as strings or integers")
-            record[column] = value
-        return record
+    def record(self, importer: type[Importer], cells: dict[str, Any]) -> Record:
+        """The cells that are imported, as text."""
+        cells = self._expanded(cells) if self.chosen or "messages" in cells else cells
+        return {
+            column: cell
+            if type(cell := cells[key]) is str and len(cell) < MAX_CHARACTERS
+            else _text(cell, key, exact=column in importer.columns and not importer.verbatim)
+            for column, key in self._match(importer, tuple(cells))
+        }
 
-    def _keys(self, kind: Kind, column: str, names: Sequence[str]) -> list[str]:
-        """The file's names that may stand for `column`."""
+    def check_left_out(self, importer: type[Importer], cells: dict[str, Any]) -> list[str]:
+        """Return the columns that are not imported. None may say which rows are held out."""
+        cells = self._expanded(cells)
+        keys = dict(self._match(importer, tuple(cells)))
+        left = [n for n in cells if fold(n) not in {"", *map(fold, keys.values()), *self._named}]
+        for name in left:
+            says_split = fold(str(cells[name])).removesuffix("ing") in SPLIT_NAMES
+            if (says_split or _HELD_OUT.fullmatch(fold(name))) and not (
+                self._split_given or "split" in keys
+            ):
+                raise ValueError(
+                    f"the column {shorten(name)} may say which rows are held out. If it holds "
+                    f"train and test, give --columns split={name}. Otherwise put the whole file in "
+                    f"one split with --split, or keep the column with --columns {name}={name}"
+                )
+        if self._split_given and "split" in keys:
+            log.warning("--split replaces the file's own splits.")
+        return [
+            name for name in left if not any(n.startswith(f"{fold(name)}.") for n in self._named)
+        ]
+
+    def _expanded(self, cells: dict[str, Any]) -> dict[str, Any]:
+        """Add the cells of paths and templates, and those of a chat."""
+        if isinstance(cells.get("messages"), list) and "answer" not in {*cells, *self.chosen}:
+            cells = dict(cells)
+            cells |= _turns(cells.pop("messages"))
+        for key in self.chosen.values():
+            if _FIELD.search(key):
+                cells = cells | {key: _filled(key, cells)}
+            elif "." in key and key not in cells:
+                cells = cells | {key: _look_up(cells, key)}
+        return cells
+
+    def _candidates(self, importer: type[Importer], column: str, names: Iterable[str]) -> list[str]:
         if column in self.chosen:
-            return [name for name in names if name == self.chosen[column]]
-        free = [name for name in names if name not in self.chosen.values()]
-        others = kind.columns.get(column, ())
-        return [name for name in free if name == column] or [n for n in free if n in others]
+            return [name for name in names if fold(name) == fold(self.chosen[column])]
+        free = [name for name in names if fold(name) not in self._named or fold(name) == "split"]
+        others = importer.columns.get(column, ())
+        return [n for n in free if fold(n) == column] or [n for n in free if fold(n) in others]
 
-    def _find_places(self, kind: Kind, given: tuple[str, ...]) -> dict[str, int]:
-        names, places = folded(given), {}
-        for column in _every_column(kind):
-            keys = self._keys(kind, column, names)
-            if len(keys) > 1 and column in kind.columns:
-                if len(set(keys)) == 1:
-                    raise ValueError(f"the column {shorten(keys[0])} comes twice")
+    def _find_keys(self, importer: type[Importer], names: tuple[str, ...]) -> list[tuple[str, str]]:
+        """The file's name for each column that is imported."""
+        kept = [*(_KEPT_FROM_EXPORTS if is_own_layout(names) else ()), *self.chosen]
+        if not (importer.columns or self.chosen):
+            return [(name.strip(), name) for name in names if name.strip()]
+        keys = {}
+        for column in dict.fromkeys([*importer.columns, *importer.optional, *kept, "split"]):
+            found = self._candidates(importer, column, names)
+            if column == "answer" and column not in self.chosen and len(found) == 1:
+                is_truth = _TRUTH.fullmatch(fold(found[0]))
+                found += [name for name in names if not is_truth and _TRUTH.fullmatch(fold(name))]
+            if len(found) > 1 and len(set(map(fold, found))) == 1:
+                raise ValueError(f"the column {shorten(fold(found[0]))} comes twice")
+            if len(found) > 1:
+                choice = f"Choose, as in --columns {column}={found[-1]}"
+                raise ValueError(f"the {column} may be {' or '.join(found)}. {choice}")
+            if found:
+                keys[column] = found[0]
+            elif column in self.chosen or column in {*importer.columns} - {*importer.computed}:
+                missing = shorten(self.chosen.get(column, column))
                 raise ValueError(
-                    f"the {column} may be {' or '.join(keys)}. "
-                    f"Choose, as in --columns {column}={keys[0]}"
+                    f"the column {missing} is missing from {shorten(', '.join(names))}"
                 )
-            if keys:
-                places[column] = len(names) - 1 - names[::-1].index(keys[0])
-            elif column in self.chosen or (column in kind.columns and column not in kind.computed):
-                raise ValueError(
-                    f"the column {shorten(self.chosen.get(column, column))} is missing from "
-                    f"{shorten(', '.join(given))}. Name another with --columns {column}=KEY"
-                )
-        return places
+        return list(keys.items())
 
 
-def folded(names: Iterable[str]) -> list[str]:
-    return [unquote(name).casefold() for name in names]
+@lru_cache(1024)
+def fold(name: str) -> str:
+    return unquote(name).casefold()
 
 
-def _every_column(kind: Kind) -> tuple[str, ...]:
-    return (*kind.columns, *kind.extras)
+def is_own_layout(names: Iterable[str]) -> bool:
+    """Whether a table has the columns of one that `export`, `eval` or `audit` wrote."""
+    return {"prompt", "answer"} <= (found := set(names)) and bool(found & {"split", "prediction"})
+
+
+def _turns(messages: list[Any]) -> dict[str, Any]:
+    """The prompt and the answer of a chat. What the system says is a column like any other."""
+    turns = [turn if isinstance(turn, dict) else {} for turn in messages]
+    roles = [turn.get("role") for turn in turns]
+    if roles not in (["user", "assistant"], ["system", "user", "assistant"]):
+        raise ValueError(
+            "its messages are not one of the user and one of the assistant. Choose two, as in "
+            "--columns prompt=messages.0.content,answer=messages.1.content"
+        )
+    contents = (turn.get("content") for turn in turns)
+    return dict(zip(("system", "prompt", "answer")[-len(turns) :], contents, strict=True))
+
+
+def _filled(template: str, cells: dict[str, Any]) -> str:
+    return _FIELD.sub(lambda field: _text(_look_up(cells, field[1]), field[1]), template)
+
+
+def _look_up(cells: dict[str, Any], path: str) -> Any:
+    value: Any = cells
+    for step in [path] if path in cells else path.split("."):
+        inside = dict(enumerate(value)) if isinstance(value, list) else value
+        found = (
+            [v for k, v in inside.items() if fold(str(k)) == fold(step)]
+            if isinstance(inside, dict)
+            else []
+        )
+        if not found:
+            raise ValueError(
+                f"the column {shorten(path)} is missing from {shorten(', '.join(cells))}"
+            )
+        value = found[0]
+    return value
+
+
+def _text(cell: Any, key: str, exact: bool = False) -> str:
+    if isinstance(cell, list) and cell and all(isinstance(p, dict) and p.get("text") for p in cell):
+        cell = "".join(str(part["text"]) for part in cell)  # the parts of a message
+    elif isinstance(cell, list) and len(cell) == 1:  # the only accepted answer, or the only message
+        cell = cell[0].get("content", cell) if isinstance(cell[0], dict) else cell[0]
+    if isinstance(cell, list | dict | bytes):
+        raise ValueError(f"its {shorten(key)} is {shorten(cell)}, which is not one text")
+    if isinstance(cell, float) and exact:
+        cause = f"the column {shorten(key)} holds floats, which may have lost digits"
+        raise ValueError(f"{cause}. Save it as strings or integers")
+    if cell is None or cell != cell:  # NaN is how pandas writes a missing value
+        return ""
+    if len(text := str(cell).lower() if isinstance(cell, bool) else str(cell)) >= MAX_CHARACTERS:
+        raise ValueError(TOO_LONG)
+    return text

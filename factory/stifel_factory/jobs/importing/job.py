@@ -1,30 +1,45 @@
-"""The whole file is read and checked first; then the ordinary build stores its rows."""
+"""The import itself: the whole file is checked first, and then an ordinary build stores it."""
 
 import csv
 import hashlib
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, islice
-from pathlib import Path
+from itertools import islice
+from typing import IO
 
 import pyarrow as pa
 
+from stifel_factory.core.encoding import require_unicode
 from stifel_factory.core.errors import DataError, UsageError, shorten, unknown
 from stifel_factory.core.files import PathLike, explain_os_errors, local_path
 from stifel_factory.core.ranges import SHARD_ROWS, RowRange
 from stifel_factory.jobs.build import BuildResult, build_into
-from stifel_factory.jobs.importing.columns import Columns, Kind
-from stifel_factory.jobs.importing.records import read_examples
-from stifel_factory.jobs.importing.source import BadLineError, Cells, Source
+from stifel_factory.jobs.importing.columns import Columns, fold
+from stifel_factory.jobs.importing.lines import compile_pattern
+from stifel_factory.jobs.importing.reading import read_examples
+from stifel_factory.jobs.importing.source import BadLineError, Source
 from stifel_factory.jobs.runner import Placement
 from stifel_factory.shards.digest import content_digest
 from stifel_factory.shards.folder import Folder
-from stifel_factory.tasks.base.importer import Importer
-from stifel_factory.tasks.base.task import tasks
+from stifel_factory.tasks.base.importer import Importer, Record
+from stifel_factory.tasks.base.splits import (
+    DISJOINT_SHARES,
+    SPLIT_NAMES,
+    SPLITS,
+    split_of_expression,
+)
 from stifel_factory.tasks.imported import IMPORTED
+from stifel_factory.tasks.importers import IMPORTERS
 
 _MISTAKES_SHOWN = 10
+_BATCH_ROWS = SHARD_ROWS // 20
+_OPTIONS = """\
+If the file is right, say how to read it:
+  --task text                          keeps any prompts and answers, unchecked
+  --columns prompt=NAME,answer=NAME    names a table's columns (1, 2, … if it has no header)
+  --pattern REGEX                      reads any other layout, such as several lines an example
+  --encoding NAME                      reads text that is not Unicode"""
 
 
 @dataclass(frozen=True)
@@ -34,13 +49,12 @@ class ImportResult(BuildResult):
     """Answers or labels that the file had wrong."""
     wrong_examples: list[dict[str, object]]
     skipped: int = 0
-    """Lines that were taken for titles or comments."""
+    """Lines that were taken for titles, comments or repeated headers."""
 
 
 @dataclass
 class _Mistakes:
     drop: bool
-    examined: int = 0
     count: int = 0
     examples: list[dict[str, object]] = field(default_factory=list)
 
@@ -51,46 +65,61 @@ def import_file(
     *,
     task: str | None = None,
     columns: Mapping[str, str] | None = None,
+    pattern: str | None = None,
+    encoding: str | None = None,
     split: str | None = None,
+    correct: bool = False,
     drop_wrong: bool = False,
     reversed_answers: bool = False,
     key: PathLike | None = None,
 ) -> ImportResult:
-    """Make a dataset of a user's triples or corpus. Wrong answers are corrected or dropped.
+    """Make a dataset of the examples in a file.
 
-    `columns` gives the file's names for the task's columns, as in {"prompt": "question"}.
+    `columns` gives the file's names for the dataset's columns, as in {"prompt": "question"}.
+    `pattern` is a regular expression for one example, with a named group for each column.
+    A file with wrong answers is refused, unless `correct` or `drop_wrong` is given.
     """
     path, folder, mistakes = local_path(file), Folder(out), _Mistakes(drop_wrong)
     if not path.is_file():
         raise UsageError(f"There is no file {file}.")
     if isinstance(columns, str):
         raise UsageError('columns is a dictionary, such as {"prompt": "question"}.')
-    naming = Columns(_kinds(task), columns or {})
-    source = Source(path, verbatim=naming.kinds[0].verbatim)
-    with tempfile.TemporaryDirectory(prefix="stifel-") as scratch:
-        spool, advice = Path(scratch, "rows.arrow"), _forms()
+    if correct and drop_wrong:
+        raise UsageError("Give either --correct or --drop-wrong.")
+    if split is not None and fold(split) not in SPLIT_NAMES:
+        raise unknown("split", split, SPLITS)
+    compiled = None if pattern is None else compile_pattern(pattern)
+    groups = {name: name for name in compiled.groupindex} if compiled else {}
+    naming = Columns(_importers(task), columns or groups, split_given=split is not None)
+    source = Source(path, _known_encoding(encoding))
+    # The spool has no name, so not even a kill can leave it behind.
+    with explain_os_errors(tempfile.gettempdir()):
+        spool = tempfile.TemporaryFile()  # noqa: SIM115
+    with spool:
         try:
-            examples = read_examples(source, naming)
-            if (first := next(examples, None)) is None:
-                raise DataError(
-                    f"{file} holds no triples and no examples{_start(source)}. {advice}"
-                )
-            importer = naming.choose(first)(reversed_answers, split)
-            checked = _rows(chain([first], examples), naming, importer, mistakes)
-            rows, hashed = _write_spool(spool, checked)
-        except csv.Error as error:
-            raise DataError(f"{file} is not readable as CSV: {error}.") from None
+            examples = read_examples(source, naming, compiled)
+            importer = examples.importer(reversed_answers)
+            rows, hashed = _write_spool(spool, _rows(examples.records, importer, split, mistakes))
         except BadLineError as error:
-            place = f"{error.unit or source.unit} {error.number}"
-            advice = importer.advice if mistakes.examined else advice
-            raise DataError(f"{file}, {place}: {error}. {advice}") from None
-        try:
-            importer.finish()
-        except ValueError as error:
-            raise DataError(f"{file}: {error}") from None
+            raise DataError(f"{file}, {source.unit} {error.number}: {error}. {_OPTIONS}") from None
+        except (UnicodeError, csv.Error) as error:
+            raise DataError(f"{file} is not readable as text ({error}). {_OPTIONS}") from None
+        except OSError as error:
+            raise DataError(f"Cannot read {file}: {error.strerror}.") from None
+        if mistakes.count and not (correct or drop_wrong):
+            first = "{line}: {detail}".format(**mistakes.examples[0])
+            raise DataError(
+                f"{file}: {mistakes.count:,} of its {rows:,} {importer.checked}s are wrong "
+                f"({source.unit} {first}). {importer.explain_mistakes()}".rstrip()
+                + " --correct replaces them, and --drop-wrong leaves their rows out."
+            )
         if not rows:
             raise DataError(f"Every {importer.checked} in {file} is wrong. Leave --drop-wrong out.")
-        source.note_skipped()
+        try:
+            importer.finish(task is not None, examples.columns_named)
+        except ValueError as error:
+            raise DataError(f"{file}: {error}") from None
+        source.log_notes()
         generator = IMPORTED[importer.task].configure({"source": hashed}).reading(spool)
         built = build_into(folder, generator, RowRange(1, rows + 1), Placement(1), key_path=key)
     return ImportResult(
@@ -98,60 +127,80 @@ def import_file(
         task=importer.task,
         wrong=mistakes.count,
         wrong_examples=mistakes.examples,
-        skipped=sum(skipped.count for skipped in source.skipped.values()),
+        skipped=source.skipped,
     )
 
 
-def importers() -> dict[str, Kind]:
-    return {name: task.importer for name, task in tasks().items() if task.importer}
-
-
-def _kinds(task: str | None) -> list[Kind]:
+def _importers(task: str | None) -> list[type[Importer]]:
     if task is None:
-        return [kind for kind in importers().values() if not kind.verbatim]
-    if task not in importers():
-        raise unknown("task to import", task, importers())
-    return [importers()[task]]
+        return [importer for importer in IMPORTERS.values() if not importer.verbatim]
+    if task not in IMPORTERS:
+        raise unknown("task to import", task, IMPORTERS)
+    return [IMPORTERS[task]]
 
 
-def _start(source: Source) -> str:
-    lines = source.sample(";") if source.unit == "line" else []
-    return f" (it begins {shorten(lines[0][1])!r})" if lines else ""
-
-
-def _forms() -> str:
-    forms = "".join(f"\n  {kind.forms}" for kind in importers().values())
-    return f"These are read from text, CSV, JSON or Parquet (--columns names other keys):{forms}"
+def _known_encoding(name: str | None) -> str | None:
+    try:
+        "a".encode(name or "utf-8")
+    except (LookupError, ValueError):
+        raise UsageError(f"Unknown encoding {shorten(name)!r}. One example is cp1252.") from None
+    return name
 
 
 def _rows(
-    examples: Iterator[Cells], naming: Columns, importer: Importer, mistakes: _Mistakes
+    records: Iterator[tuple[int, Record]],
+    importer: Importer,
+    split: str | None,
+    mistakes: _Mistakes,
 ) -> Iterator[dict[str, str | bool]]:
-    for cells in examples:
-        record = naming.record(type(importer), cells)
+    """Convert each record, and add its further columns and its split."""
+    used, layout = {*importer.columns, *importer.optional, "split"}, None
+    for number, record in records:
         try:
-            row, mistake = importer.convert(record)
+            row, mistake, problem = importer.convert(record)
+            for column in record:
+                if column not in used:
+                    row.setdefault(column, require_unicode(record[column]))
+            if named := split or record.get("split"):
+                row["split"] = _split_name(named)
+            elif problem is not None:
+                row["split"] = split_of_expression(record.get("key") or problem, DISJOINT_SHARES, 0)
+            layout = layout or (row.keys(), not named)
+            if (row.keys(), not named) != layout:
+                uneven = min(row.keys() ^ layout[0], default="split")
+                raise ValueError(f"some examples have a {shorten(uneven)} and others have none")
         except ValueError as error:
-            raise BadLineError(cells.number, error) from None
-        mistakes.examined += 1
+            raise BadLineError(number, error) from None
         if mistake:
             mistakes.count += 1
             if mistakes.count <= _MISTAKES_SHOWN:
-                mistakes.examples.append({"line": cells.number, "detail": mistake})
+                mistakes.examples.append({"line": number, "detail": mistake})
         if not (mistake and mistakes.drop):
             yield row
 
 
-def _write_spool(spool: Path, rows: Iterator[dict[str, str | bool]]) -> tuple[int, str]:
-    """The number of rows, and a hash of them."""
+def _split_name(given: str) -> str:
+    if name := SPLIT_NAMES.get(fold(given).removesuffix("ing")):
+        return name
+    raise ValueError(
+        f"the split {shorten(given)!r} is not one of {', '.join(SPLITS)}. "
+        "--split NAME puts the whole file in one"
+    )
+
+
+def _write_spool(spool: IO[bytes], rows: Iterator[dict[str, str | bool]]) -> tuple[int, str]:
+    """Write the rows as an Arrow file, and return their number and their hash."""
     count, digest, writer = 0, hashlib.sha256(), None
-    while batch := list(islice(rows, SHARD_ROWS)):
-        table = pa.Table.from_pylist(batch)
-        with explain_os_errors(spool.parent):
+    batches = map(pa.Table.from_pylist, iter(lambda: list(islice(rows, _BATCH_ROWS)), []))
+    while parts := list(islice(batches, SHARD_ROWS // _BATCH_ROWS)):
+        table = pa.concat_tables(parts)
+        with explain_os_errors(tempfile.gettempdir()):
             writer = writer or pa.ipc.new_file(spool, table.schema)
-            writer.write_table(table)
+            writer.write_table(table.combine_chunks())
         digest.update(content_digest(table).encode())
-        count += len(batch)
+        count += table.num_rows
     if writer:
-        writer.close()
+        with explain_os_errors(tempfile.gettempdir()):
+            writer.close()
+            spool.flush()
     return count, digest.hexdigest()

@@ -1,211 +1,167 @@
-"""Delimited text: finds its delimiter and header, and yields its rows."""
+"""Reads delimited text: CSV, TSV and their relatives."""
 
 import csv
 import re
 from collections.abc import Iterator
-from itertools import islice
+from functools import partial
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from stifel_factory.core.errors import shorten
 from stifel_factory.core.escaping import without_formula_guard
-from stifel_factory.core.progress import log
-from stifel_factory.jobs.importing.columns import Columns, Kind, folded
+from stifel_factory.jobs.importing.columns import Columns, fold, is_own_layout
 from stifel_factory.jobs.importing.source import (
-    SAMPLE_LINES,
+    MAX_CHARACTERS,
+    TOO_LONG,
     BadLineError,
     Cells,
-    NumberedLine,
     Source,
+    is_blank,
     is_comment,
-    require_short,
 )
-from stifel_factory.tasks.base.importer import unquote
 
 _DELIMITERS = "\t;|, "  # a comma or a space may be inside a number, so they come last
-_NUMBER_LIKE = re.compile(r"[-+−]?[0-9][0-9.,'’_\s]*+(?:[eE][-+]?[0-9]+)?")
-_OPEN_QUOTE = re.compile(r'(?:^|[\t;|,]) *+"(?:[^"]|"")*+$')
-_MAX_LINES_A_CELL = 100
+_NAME = re.compile(r"[^\W\d][\w ()./#:-]{0,39}")
+_MARKDOWN_RULE = re.compile(r"[-: ]+")
 
 
-class TableLayout(NamedTuple):
-    header_line: int
-    """0 for a table without a header."""
+class Header(NamedTuple):
+    line: int
+    """0 for a table without one, whose columns are numbered."""
     delimiter: str
     names: list[str]
-    """Empty where the header's last cells are."""
-    columns: list[str]
-    """The names that make an example."""
-    is_certain: bool = False
-    """Whether the header could not as well be a title above lines of examples."""
-
-    @property
-    def needed(self) -> int:
-        """The cells that a row has at least."""
-        return max(place for place, name in enumerate(self.names, 1) if name in self.columns)
+    is_padded: bool = False
+    """Whether a space follows the delimiter, so that spaces around a cell are no part of it."""
 
 
-def find_header(columns: Columns, sample: list[NumberedLine]) -> TableLayout | None:
-    rows = {d: [(at, _filled(_cells(text, d))) for at, text in sample] for d in _DELIMITERS}
-    for number, text in sample:
+def find_header(source: Source, columns: Columns) -> Header | None:
+    """The line that names the most columns, above any line that is an example by itself."""
+    if columns.are_numbered:
+        return _numbered_columns(source)
+    checked = [importer for importer in columns.importers if not importer.verbatim]
+    best, most = None, 0
+    for place, (number, text) in enumerate(source.head):
+        if not text[0].isalpha() and any(importer.is_example(text) for importer in checked):
+            break
+        text = text.lstrip("# ") if is_comment(text) else text  # as NumPy writes a header
         for delimiter in _DELIMITERS:
-            # NumPy writes its header as a comment.
-            names = folded(_cells(text.lstrip("# ") if is_comment(text) else text, delimiter))
-            kind = max(columns.kinds, key=lambda kind: _naming(columns, kind, names))
-            found = columns.found(kind, names)
-            if not found:
+            names = _split(text, delimiter)
+            if (known := columns.count_known(names)) <= most:
                 continue
-            later = [cells for at, cells in rows[delimiter] if at > number]
-            complete, named = columns.is_complete(kind, names), len(_filled(names))
-            even = bool(later) and named > 1 and len(later[0]) == named
-            certain = complete and (even or (delimiter != " " and len(found) > 1))
-            layout = TableLayout(number, delimiter, names, found, certain)
-            own = len(found) > 1 and set(found) <= {*kind.columns, *columns.chosen.values()}
-            if not (own or (certain and delimiter != " ")):  # words such as input may be a title's
-                continue
-            if _fits(layout, later) and not _is_title_of_numbers(layout, columns, kind, later):
-                return layout
+            below = [len(_split(line, " ")) for _, line in source.head[place + 1 : place + 2]]
+            # Words such as "a b c" or "input" may as well stand in a title.
+            if delimiter != " " or (known > 1 and {*below} <= {len(names), len(names) + 1}):
+                padded = delimiter != " " and text.count(f"{delimiter} ") >= max(len(names) - 2, 1)
+                best, most = Header(number, delimiter, names, padded), known
+    return best
+
+
+def refuse_possible_table(source: Source) -> None:
+    """Text is not checked, so a table that was read as lines of examples would go unnoticed."""
+    for (number, first), (_, second) in islice(pairwise(source.head), 1):
+        for delimiter in _DELIMITERS.strip(" "):
+            names = [name.strip() for name in _split(first, delimiter)]
+            if len(names) == len(_split(second, delimiter)) > 1 and (
+                all(map(_NAME.fullmatch, filter(None, names)))
+                or (delimiter != "\t" and source.path.suffix.lower() == ".csv")
+            ):
+                raise BadLineError(
+                    number,
+                    f"it seems to be a header ({shorten(', '.join(names))}), or a table's row",
+                )
+
+
+def read_table(source: Source, header: Header, verbatim: bool) -> Iterator[Cells]:
+    names, delimiter, width = _distinct(header.names), header.delimiter, len(header.names)
+    folded, guarded = list(map(fold, names)), verbatim and is_own_layout(names)
+    with source.open(newline="") as file:
+        lines = _short(iter(partial(file.readline, MAX_CHARACTERS), ""))
+        above = list(islice(lines, header.line))
+        for number, text in enumerate(above[:-1], 1):
+            if not is_blank(text.replace(delimiter, "")):
+                source.skip("a title", number, text)
+        reader = csv.reader(
+            lines,
+            delimiter=delimiter,
+            strict=True,
+            skipinitialspace=header.is_padded or delimiter == " " or not verbatim,
+            # Without a header, tabs are read as in lines of examples, where quotes are text.
+            quoting=csv.QUOTE_NONE if header[:2] == (0, "\t") and verbatim else csv.QUOTE_MINIMAL,
+        )
+        # R quotes its header, and leaves out the name of its column of row names.
+        from_r, following = "".join(above[-1:]).startswith('"'), header.line + 1
+        try:
+            for cells in reader:
+                number, following = following, header.line + reader.line_num + 1
+                line = delimiter.join(cells)
+                if is_blank(text := "".join(cells)) or (
+                    number == header.line + 1
+                    and delimiter == "|"
+                    and _MARKDOWN_RULE.fullmatch(text)
+                ):
+                    continue
+                if not verbatim and is_comment(line):
+                    source.skip("a comment", number, line)
+                    continue
+                if folded[0] in cells[0].casefold() and list(map(fold, cells)) == folded:
+                    source.skip("a repeated header", number, line)
+                    continue
+                if following > number + 1:
+                    _check_joined_lines(source, number, line, header)
+                if len(cells) != width:
+                    row_name = from_r and len(cells) == width + 1 and _is_row_name(source, header)
+                    cells = cells[1:] if row_name else _fitted(number, cells, names)
+                if header.is_padded:
+                    cells = [cell.strip(" ") for cell in cells]
+                if guarded and (bare := list(map(without_formula_guard, cells))) != cells:
+                    source.note("Read without the apostrophe that guards a formula", number, line)
+                    cells = bare
+                yield number, dict(zip(names, cells, strict=True))
+        except csv.Error as error:
+            raise BadLineError(
+                following, f"it is not CSV, as when a quote is not closed ({error})"
+            ) from None
+
+
+def _numbered_columns(source: Source) -> Header | None:
+    for delimiter in _DELIMITERS:
+        widths = {len(_split(text, delimiter)) for _, text in source.head[:2]}
+        if len(widths) == 1 and (width := widths.pop()) > 1:
+            return Header(0, delimiter, [str(number) for number in range(1, width + 1)])
     return None
 
 
-def refuse_unknown_header(sample: list[NumberedLine]) -> None:
-    """Text is not checked, so a table that was read as lines of examples would go unnoticed."""
-    for delimiter in _DELIMITERS.strip(" ") if len(sample) > 1 else ():
-        first, second = (folded(_cells(text, delimiter)) for _, text in sample[:2])
-        words = [all(cell.isidentifier() for cell in row if cell) for row in (first, second)]
-        if len(first) == len(second) > 1 and words == [True, False]:
-            raise BadLineError(
-                sample[0][0],
-                f"it seems to be a header ({shorten(', '.join(first))}). Say which column is "
-                "which with --columns, or, if it is an example, put a header above it",
-            )
+def _check_joined_lines(source: Source, number: int, line: str, header: Header) -> None:
+    """Two stray quotes join the rows between them. Only CSV has a standard that says they do."""
+    if all(part.count(header.delimiter) == len(header.names) - 1 for part in line.split("\n")):
+        if header.delimiter == "\t":
+            raise BadLineError(number, "its quote would join it with the rows below")
+        source.note("Read as one row, because a quote joins several lines", number, line)
 
 
-def layout_without_header(kind: Kind, sample: list[NumberedLine]) -> TableLayout:
-    names = list(kind.columns)
-
-    def fitting_lines(delimiter: str) -> tuple[int, int]:
-        rows = [_filled(_cells(text, delimiter)) for _, text in sample]
-        whole = sum(len(cells) == _count_numbers(cells) == len(names) for cells in rows)
-        return whole, sum(_count_numbers(cells) >= 2 for cells in rows)
-
-    return TableLayout(0, max(_DELIMITERS, key=fitting_lines), names, names)
+def _is_row_name(source: Source, header: Header) -> bool:
+    return all(text.startswith('"') for number, text in source.head if number > header.line)
 
 
-def sample_rows(source: Source) -> list[NumberedLine]:
-    return list(islice(_whole_rows(source), SAMPLE_LINES))
+def _fitted(number: int, cells: list[str], names: list[str]) -> list[str]:
+    """One more delimiter may end a line. Beyond that, a number has probably been split."""
+    if len(cells) > len(names) + 1 or "".join(cells[len(names) :]).strip():
+        cause = f"it has {len(cells)} cells for the columns {shorten(', '.join(names))}"
+        raise BadLineError(number, f"{cause}. Quote the cells that hold the delimiter")
+    return (cells + [""] * len(names))[: len(names)]
 
 
-def read_table(source: Source, layout: TableLayout) -> Iterator[Cells]:
-    """Forgives what people do to a table of numbers."""
-    names, header_line, begun = tuple(layout.names), layout.header_line, False
-    header, needed = _filled(layout.names), layout.needed
-    for number, text in _whole_rows(source):
-        cells = _cells(text, layout.delimiter)
-        filled = _filled(cells)
-        if not filled or (number == header_line and is_comment(text)):
-            continue
-        if header_line and folded(filled) == header:  # also where files were joined
-            begun = True
-            continue
-        if source.skips_comment(number, text):
-            continue
-        # What looks like data is refused rather than skipped if it is bad.
-        enough = 3 if number < header_line else 2
-        begun = begun or 0 < header_line < number or _count_numbers(filled) >= enough
-        if not begun:
-            source.skip_title(number, text)
-        # One more delimiter may end a line. Beyond that, a number has probably been split.
-        elif len(filled) > len(names) or (len(cells) > len(names) + 1 and len(filled) > needed):
-            raise _uneven(number, cells, layout)
-        else:
-            if cells[0].strip().casefold() in ("total", "sum"):
-                log.warning("Line %d may be a total, but is read as an example.", number)
-            yield Cells(number, names, cells + [""] * len(names))
+def _short(lines: Iterator[str]) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if len(line) == MAX_CHARACTERS:
+            raise BadLineError(number, TOO_LONG)
+        yield line
 
 
-def read_verbatim_table(source: Source, layout: TableLayout) -> Iterator[Cells]:
-    """Every cell as the CSV standard has it, with its spaces and line breaks."""
-    names = tuple(layout.names)
-    with source.open(newline="") as file:
-        for number, text in enumerate(islice(file, layout.header_line - 1), 1):
-            if text.strip():
-                source.skip_title(number, text)
-        file.readline()
-        reader = csv.reader(file, delimiter=layout.delimiter, strict=True)
-        number = layout.header_line + 1
-        try:
-            for cells in reader:
-                if len(_filled(cells)) > len(names):
-                    raise _uneven(number, cells, layout)
-                if _filled(cells) and folded(cells) != layout.names:
-                    values = [*map(without_formula_guard, cells), *[""] * len(names)]
-                    yield Cells(number, names, values)
-                number = layout.header_line + reader.line_num + 1
-        except csv.Error as error:
-            raise BadLineError(number, f"it is not CSV: {error}") from None
+def _split(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _uneven(number: int, cells: list[str], layout: TableLayout) -> BadLineError:
-    return BadLineError(
-        number,
-        f"it has {len(cells)} cells for the columns {shorten(', '.join(layout.names))}. "
-        "Name the columns in a header, and quote cells that hold the delimiter",
-    )
-
-
-def _whole_rows(source: Source) -> Iterator[NumberedLine]:
-    """Lines, joined where a quoted cell runs over several."""
-    lines = source.lines()
-    for number, text in lines:
-        more = islice(lines, _MAX_LINES_A_CELL)
-        while text.count('"') % 2 and _OPEN_QUOTE.search(text):
-            if (following := next(more, None)) is None:
-                raise BadLineError(number, "a quote is not closed")
-            text += "\\n" + following[1]  # visible in a message, and never part of a number
-            require_short(number, text)
-        yield number, text
-
-
-def _naming(columns: Columns, kind: Kind, names: list[str]) -> tuple[bool, bool, int]:
-    """How well a line names the columns of `kind`."""
-    own = set(kind.columns) <= set(names)
-    return own, columns.is_complete(kind, names), len(columns.found(kind, names))
-
-
-def _fits(layout: TableLayout, later: list[list[str]]) -> bool:
-    """A title such as "triples a b c" is not a header: the rows would not fit it."""
-    columns, header = set(layout.columns), _filled(layout.names)
-    if any(columns <= set(names) and names != header for names in map(folded, later)):
-        return False
-    return not later or any(len(cells) >= layout.needed for cells in later)
-
-
-def _is_title_of_numbers(
-    layout: TableLayout, columns: Columns, kind: Kind, later: list[list[str]]
-) -> bool:
-    """Above rows of bare numbers, words such as input and result do not make a corpus."""
-    if columns.chosen or kind.bare_numbers or set(layout.columns) == set(kind.columns):
-        return False
-    widths = [len(other.columns) for other in columns.kinds if other.bare_numbers]
-    return bool(later) and len(later[0]) in widths and _count_numbers(later[0]) == len(later[0])
-
-
-def _cells(text: str, delimiter: str) -> list[str]:
-    text = text.strip(" ")
-    if text[:1] + text[-1:] in ("()", "[]"):
-        text = text[1:-1]
-    if '"' in text or delimiter == " ":
-        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
-    return text.split(delimiter)
-
-
-def _filled(cells: list[str]) -> list[str]:
-    """Without the empty cells at the end."""
-    stop = len(cells)
-    while stop and not cells[stop - 1].strip():
-        stop -= 1
-    return cells[:stop]
-
-
-def _count_numbers(cells: list[str]) -> int:
-    return sum(bool(_NUMBER_LIKE.fullmatch(unquote(cell))) for cell in cells)
+def _distinct(names: list[str]) -> list[str]:
+    """A repeated name gets spaces after it, so that it stays a column of its own."""
+    return [name + " " * names[:place].count(name) for place, name in enumerate(names)]

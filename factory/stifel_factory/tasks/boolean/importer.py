@@ -1,4 +1,4 @@
-"""How Boolean logic is told in a user's file."""
+"""Imports Boolean logic."""
 
 import re
 
@@ -13,4 +13,3 @@ class BooleanImporter(ExpressionImporter):
         r"(?i)[\s\"'(−-]*(?:true|false|not)\b[\s()]*(?:true|false|not|n?and|[xn]?or|=)"
     )
     other_equals = re.compile(r"(?i)\bis(?=(?:\s+(?:true|false))?$)")
-    forms = "Boolean logic: NOT True = False a line, or the same columns"

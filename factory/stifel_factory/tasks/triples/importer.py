@@ -1,43 +1,90 @@
-"""A user's triples as rows. Their labels are computed, and compared with those given."""
+"""Imports triples. Their labels are computed and compared with the file's."""
 
+import csv
+import re
 from typing import ClassVar
 
-from stifel_factory.core.errors import UsageError
-from stifel_factory.tasks.base.importer import Converted, Importer, Record, unquote
+from stifel_factory.core.encoding import require_unicode
+from stifel_factory.core.errors import shorten
+from stifel_factory.tasks.base.importer import Converted, Importer, Record, plain, unquote
 from stifel_factory.tasks.triples.attacks.catalogue import NO_ATTACK
 from stifel_factory.tasks.triples.definitions import LABELS, SIDES, is_pythagorean, is_stifel
 from stifel_factory.tasks.triples.numbers import read_whole_number
 
-_TRUTH = {
-    word: truth
-    for truth, words in ((True, "true t yes y 1 1.0"), (False, "false f no n 0 0.0"))
-    for word in words.split()
-}
+_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
+_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False)
+_NUMBER_LIKE = re.compile(r"[-+−]?[0-9][0-9.,'’_\s]*+(?:[eE][-+]?[0-9]+)?")
+_RARE = 0.01
 
 
 class TriplesImporter(Importer):
     task = "triples"
     columns: ClassVar = dict.fromkeys(SIDES, ())
-    extras = ("attack", *LABELS)
-    bare_numbers = True
-    forms = "triples: three numbers a line, or the columns a, b and c"
+    optional = ("attack", *LABELS)
+    verbatim = False
     checked = "label"
 
-    def __init__(self, reversed_answers: bool = False, split: str | None = None) -> None:
-        if split is not None:
-            raise UsageError(
-                "Triples have no splits: a test set is a dataset of its own. Leave --split out."
-            )
+    def __init__(self, reversed_answers: bool = False) -> None:
+        super().__init__(reversed_answers)
+        self._rows = self._pythagorean = self._operations = 0
+
+    @classmethod
+    def is_example(cls, line: str) -> bool:
+        cells = _cells(line)
+        numbers = sum(bool(_NUMBER_LIKE.fullmatch(unquote(cell))) for cell in cells)
+        return len(cells) == len(SIDES) and numbers >= 2
+
+    @classmethod
+    def read_line(cls, line: str) -> Record:
+        if len(cells := _cells(line)) != len(SIDES):
+            raise ValueError(f"{shorten(line.strip())!r} is not three numbers")
+        return dict(zip(SIDES, cells, strict=True))
 
     def convert(self, record: Record) -> Converted:
         a, b, c = (read_whole_number(record[side]) for side in SIDES)
         labels = {"is_stifel": is_stifel(a, b, c), "is_pythagorean": is_pythagorean(a, b, c)}
+        self._rows += 1
+        self._pythagorean += labels["is_pythagorean"]
+        if not labels["is_pythagorean"] and record.keys().isdisjoint(self.optional):
+            self._operations += c in (a + b, a - b, a * b, a // b)
         wrong = [
             f"{name} should be {value}"
             for name, value in labels.items()
-            if _TRUTH.get(unquote(str(record.get(name))).casefold(), value) != value
+            if record.get(name, "").strip() and _read_label(name, record[name]) != value
         ]
-        named = unquote(str(record.get("attack") or NO_ATTACK)).encode(errors="replace").decode()
-        attack = NO_ATTACK if labels["is_stifel"] else "imported" if named == NO_ATTACK else named
+        attack = unquote(require_unicode(record.get("attack") or NO_ATTACK))
+        if labels["is_stifel"] or attack == NO_ATTACK:
+            attack = NO_ATTACK if labels["is_stifel"] else "imported"
         sides = {"a": str(a), "b": str(b), "c": str(c)}
         return Converted({**sides, "attack": attack, **labels}, " and ".join(wrong) or None)
+
+    def finish(self, task_named: bool, columns_named: bool) -> None:
+        """Three numbers may as well be two operands and their result."""
+        unlikely = not columns_named and self._pythagorean < _RARE * self._rows
+        if not task_named and (unlikely or self._operations == self._rows > 1):
+            raise ValueError(
+                f"{self._pythagorean:,} of its {self._rows:,} rows are Pythagorean, so they may "
+                "not be triples. If they are, give --task triples. For sums in the columns x, y "
+                "and z, give --columns 'prompt={x}+{y}=,answer=z', with 1, 2 and 3 for the names "
+                "if there is no header."
+            )
+
+
+def _cells(line: str) -> list[str]:
+    """A space or a comma may be inside a number, so they are tried last."""
+    line = plain(line).strip().strip("|")
+    if (bare := line.rstrip(","))[:1] + bare[-1:] in ("()", "[]"):
+        line = bare[1:-1]
+    for delimiter in "\t;| ,":
+        if delimiter in line:
+            rows = csv.reader([line.rstrip(delimiter)], delimiter=delimiter, skipinitialspace=True)
+            cells = [cell.rstrip(",") for cell in next(rows)]
+            if len(cells) == len(SIDES):
+                return cells
+    return []
+
+
+def _read_label(name: str, cell: str) -> bool:
+    if (word := unquote(cell).casefold()) not in _TRUTH:
+        raise ValueError(f"its {name} is {shorten(cell)!r}, which is neither true nor false")
+    return _TRUTH[word]

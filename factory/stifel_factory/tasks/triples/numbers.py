@@ -1,4 +1,4 @@
-"""Whole numbers as people and spreadsheets write them. Nothing is guessed."""
+"""Reads whole numbers as people and spreadsheets write them, and refuses ambiguous ones."""
 
 import re
 
@@ -12,12 +12,12 @@ _DECIMAL = re.compile(r"[0-9,]*\.[0-9]*|[0-9.]*,[0-9]+")
 _AS_TEXT = "Save the numbers as text, from the original data"
 
 
-def read_whole_number(cell: object) -> int:
-    """Raises ValueError with the cause."""
-    text = unquote(str(cell)).removeprefix("+")
+def read_whole_number(cell: str) -> int:
+    """Read a side of a triple. Raises ValueError with the cause."""
+    text = unquote(cell).removeprefix("+")
     require_readable_length(len(text) // 2)  # half may be separators
     if not (text.isascii() and text.isdigit()):
-        text = _ungroup("" if cell is None else text)
+        text = _ungroup(text)
     require_readable_length(len(text))
     if (number := int(text)) < 1:
         raise ValueError(f"{shorten(text)} is below 1, and a side must be positive")

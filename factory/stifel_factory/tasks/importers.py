@@ -1,0 +1,20 @@
+"""The importer of each task. It also formats the task's rows as lines of a text file."""
+
+from stifel_factory.tasks.arithmetic.importer import ArithmeticImporter
+from stifel_factory.tasks.base.importer import Importer
+from stifel_factory.tasks.boolean.importer import BooleanImporter
+from stifel_factory.tasks.pendulum.importer import PendulumImporter
+from stifel_factory.tasks.text.importer import TextImporter
+from stifel_factory.tasks.triples.importer import TriplesImporter
+
+IMPORTERS: dict[str, type[Importer]] = {
+    importer.task: importer
+    for importer in (
+        ArithmeticImporter,
+        BooleanImporter,
+        TriplesImporter,
+        PendulumImporter,
+        TextImporter,
+        Importer,
+    )
+}
