@@ -96,6 +96,7 @@ WITHOUT_ANSWER = [
     *(r"\boxed{41} or \boxed{42}", r"\boxed{42 \text{ or } 43}", r"\boxed{42} or 43", "41, 42"),
     *("The answer is 42, but it might be 43.", "The answer is not 42.", "It cannot be 42"),
     *("42 is not the answer.", "It is more than 42.", r"It is not \boxed{42}"),
+    *("I don't think it is 42.", "It is 42 more than 1."),
     *("The answer is 42. No, that is wrong.", "It is 42. Hm, it is not 42."),
     *("<think>42", "<thinking>The answer is 42", "◁think▷42", "<|begin_of_thought|>\\boxed{42}"),
     *("<seed:think>42", "analysisIt is 42.", "<think>42</think>", "[THINK]42[/THINK]I give up."),

@@ -12,11 +12,13 @@ _CONTEXT = 100
 _RELATION = r"[<>!~]=|[<>≠≤≥]|\bnot\b"
 _DENIED_BEFORE = re.compile(
     r"(?:(?:\bnot|n't|\bcannot|\bnever|\bneither|\bnor)(?: (?:be|equals?|to|exactly|quite|get))*"
+    r"|(?:not|n't) (?:think|know|believe|say|tell)\b[^,.;:]*"
     r"|\bthan|\binstead of|\b(?:anything|everything) but|\bremainder(?: of)?)[ ⟦]*$",
     re.IGNORECASE,
 )
 _DENIED_AFTER = re.compile(
-    r"⟧?,? (?:is|would be)(?: wrong| incorrect|(?: not|n't) (?:it|right|correct|the ))",
+    r"⟧?,? (?:is|would be)(?: wrong| incorrect|(?: not|n't) (?:it|right|correct|the ))"
+    r"| (?:more|less) than \d",
     re.IGNORECASE,
 )
 _DOUBT = r"maybe|perhaps|possibly|(?:might|could|may)(?: also)? be"

@@ -3,9 +3,10 @@
 import re
 
 from stifel_factory.tasks.base.replies import CutOff, Reading
+from stifel_factory.tasks.text.claims import LABEL
 from stifel_factory.tasks.text.markup import BOX, plain_text, without_styles
 from stifel_factory.tasks.text.mentions import MentionFinder
-from stifel_factory.tasks.text.prose import LABEL, ProseReader
+from stifel_factory.tasks.text.prose import read_prose
 from stifel_factory.tasks.text.thoughts import without_thoughts
 
 _BROKEN_STEP = re.compile(r"= *\n|\n *=(?! ?=)")
@@ -33,7 +34,7 @@ class Notation:
         if is_cut_off := isinstance(reply, CutOff):
             text = text.rstrip("0123456789,")  # more digits may have been coming
         text = BOX.sub(lambda box: f"⟦{self._on_first_line(box[1].strip(), prompt) or ''}⟧", text)
-        return ProseReader(self._finder, prompt).read(plain_text(text), not is_cut_off)
+        return read_prose(self._finder, plain_text(text), prompt, is_finished=not is_cut_off)
 
     def _on_first_line(self, reply: str, prompt: str) -> str | None:
         text = _OPENING_LABEL.sub("", plain_text(reply))
