@@ -85,10 +85,10 @@ def race(cases: dict[str, Case], repeats: int) -> dict[str, Timing]:
 
 
 @contextmanager
-def release_and_now() -> Iterator[tuple[Path, Path]]:
-    """The source folders of release 0.1.0, which comes from git, and of this checkout."""
+def release_and_now(release: str = RELEASE) -> Iterator[tuple[Path, Path]]:
+    """The source folders of a release, which comes from git, and of this checkout."""
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "factory"], cwd=ROOT)
+        archive = subprocess.check_output(["git", "archive", release, "factory"], cwd=ROOT)
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(folder, filter="data")
         trees = Path(folder, "factory"), ROOT / "factory"

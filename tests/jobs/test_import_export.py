@@ -11,8 +11,11 @@ from stifel_factory import DataError, UsageError, build, export, import_file, ve
 from stifel_factory.dataset import Dataset
 from stifel_factory.tasks.arithmetic.importer import ArithmeticImporter
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
+from stifel_factory.tasks.base.task import TASKS
 from stifel_factory.tasks.expressions.importer import ExpressionImporter
 from stifel_factory.tasks.expressions.language import reverse_numbers
+from stifel_factory.tasks.imported import IMPORTED
+from stifel_factory.tasks.importers import IMPORTERS
 from support import FACTORY, factory, flip_bit, shard
 
 BIG = (2 * 10**15 + 1, 2 * 10**30 + 2 * 10**15, 2 * 10**30 + 2 * 10**15 + 1)
@@ -260,6 +263,10 @@ def test_what_is_exported_imports_the_same(generator, options, rows, columns, en
         Dataset(built.path).tables(), Dataset(again.path).tables(), strict=True
     ):
         assert ours.select(columns).equals(theirs.select(columns))
+
+
+def test_every_task_has_an_importer():
+    assert IMPORTERS.keys() == IMPORTED.keys() == TASKS.keys()
 
 
 def test_rows_without_a_task_import_the_same(load, tmp_path):

@@ -188,6 +188,10 @@ def every_sum(limit, format):
     [
         ("60+50=9\n70+70=39\n1+1=2\n", {}, "2 of its 3 .* --task text"),
         ("5-3=2\n3-5=0\n9-1=8\n", {}, r"1 of its 3 answers are wrong \(line 2.* --drop-wrong"),
+        ("prompt,value\n3-5=,0\n", {}, "--columns answer=value"),
+        (jsonl(objects(meta={"part": "test"})), {}, "--columns split=meta.part"),
+        (jsonl(objects() + objects(held_out=True)), {}, "line 4: the column held_out"),
+        ("Q: 1+2\nQ: 2+2\nA: 4\n", Q_AND_A, "line 1: --pattern does not match"),
         ("3-5=0\n", {"drop_wrong": True}, "Every answer"),
         (jsonl(objects("prompt", "answer", target="1")), {}, "answer may be answer or target"),
         (jsonl(objects("input", "output", expected="1")), {}, "--columns answer=expected"),
@@ -228,7 +232,7 @@ def test_a_file_that_cannot_be_read_gets_one_short_refusal(load, caplog):
         DataError, match=r"(?s)exp\(0\).*--task text.*--columns.*--pattern"
     ) as refusal:
         load("exp(0)=1\n" * 200)
-    assert len(str(refusal.value).splitlines()) <= 5
+    assert len(str(refusal.value).splitlines()) <= 6
     assert not caplog.messages
 
 

@@ -142,7 +142,7 @@ def staging_folder(target: Path) -> Iterator[Path]:
     The folder is locked while it is in use. One that a killed process left is no longer locked,
     and is deleted when the same target is staged again.
     """
-    prefix, suffix = f".{target.name[:40]}.", ".stifel-tmp"
+    prefix, suffix = f".{target.name[:40]}.", ".stifel.tmp"
     target.parent.mkdir(parents=True, exist_ok=True)
     for old in target.parent.glob(f"{glob.escape(prefix)}{'?' * 8}{suffix}"):
         if not old.is_symlink():

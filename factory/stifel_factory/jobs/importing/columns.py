@@ -7,23 +7,27 @@ from functools import lru_cache
 from typing import Any
 
 from stifel_factory.core.errors import UsageError, shorten, unknown
-from stifel_factory.core.progress import log
-from stifel_factory.jobs.importing.source import MAX_CHARACTERS, TOO_LONG
-from stifel_factory.tasks.base.importer import Importer, Record, unquote
-from stifel_factory.tasks.base.splits import SPLIT_NAMES
+from stifel_factory.jobs.importing.cells import FIELD, as_text, expand, fold, missing
+from stifel_factory.jobs.importing.source import MAX_CHARACTERS
+from stifel_factory.tasks.base.importer import Importer, Record
 
-_FIELD = re.compile(r"\{([^{}]+)\}")
 _KEPT_FROM_EXPORTS = ("key", "steps", "source")
 # Beside one of these, an `answer` or an `output` may be a model's.
 _TRUTH = re.compile(
     r"target|gold|label|reference|(ground.?)?truth|expected.*|(true|correct|gold).answer"
 )
 _HELD_OUT = re.compile(r"(is.?)?(test|train(ing)?|hold.?out|held.?out)|k?.?fold|partition|.*_split")
+_SPLIT = re.compile("(?i)train(ing)?|test(ing)?|val(idation)?|dev|held.?out")
+_VALUE = re.compile(r"(?i) *(-?[0-9]+|true|false) *")
+_ROW_NUMBER = re.compile(r"#|n|nr|no|row|line|(.*_)?(id|idx|index)|unnamed.*")
 
 
 class Columns:
-    """`chosen` maps a column to the file's name for it, to a path such as meta.gold, or to a
-    template such as {x}+{y}=."""
+    """The columns of one file, and the importers that they may be for.
+
+    `chosen` is the user's --columns. It maps a column to the file's name for it, to a path such as
+    meta.gold, or to a template such as {x}+{y}=.
+    """
 
     def __init__(
         self, importers: Sequence[type[Importer]], chosen: Mapping[str, str], split_given: bool
@@ -38,7 +42,7 @@ class Columns:
         if not self.importers:
             raise UsageError(f"No task has all of the columns {', '.join(sorted(main))}.")
         self._named = {
-            fold(name) for key in chosen.values() for name in _FIELD.findall(key) or [key]
+            fold(name) for key in chosen.values() for name in FIELD.findall(key) or [key]
         }
         self.are_numbered = bool(chosen) and all(
             re.fullmatch("[1-9][0-9]*", n) for n in self._named
@@ -62,7 +66,7 @@ class Columns:
 
     def choose(self, cells: dict[str, Any]) -> type[Importer]:
         """The importer for a file's first example. Its own column names count before any other."""
-        names = list(self._expanded(cells))
+        names = list(expand(cells, self.chosen))
 
         def merit(importer: type[Importer]) -> tuple[bool, bool, int, bool]:
             own = set(importer.columns) <= {*map(fold, names), *self.chosen}
@@ -83,46 +87,37 @@ class Columns:
 
     def record(self, importer: type[Importer], cells: dict[str, Any]) -> Record:
         """The cells that are imported, as text."""
-        cells = self._expanded(cells) if self.chosen or "messages" in cells else cells
+        cells = expand(cells, self.chosen) if self.chosen or "messages" in cells else cells
         return {
             column: cell
             if type(cell := cells[key]) is str and len(cell) < MAX_CHARACTERS
-            else _text(cell, key, exact=column in importer.columns and not importer.verbatim)
+            else as_text(cell, key, exact=column in importer.columns and not importer.verbatim)
             for column, key in self._match(importer, tuple(cells))
         }
 
-    def check_left_out(self, importer: type[Importer], cells: dict[str, Any]) -> list[str]:
-        """Return the columns that are not imported. None may say which rows are held out."""
-        cells = self._expanded(cells)
+    def check_left_out(self, importer: type[Importer], cells: dict[str, Any]) -> set[str]:
+        """Return the columns that are not imported. None may hold the answers or the splits."""
+        cells = expand(cells, self.chosen)
         keys = dict(self._match(importer, tuple(cells)))
-        left = [n for n in cells if fold(n) not in {"", *map(fold, keys.values()), *self._named}]
-        for name in left:
-            says_split = fold(str(cells[name])).removesuffix("ing") in SPLIT_NAMES
-            if (says_split or _HELD_OUT.fullmatch(fold(name))) and not (
-                self._split_given or "split" in keys
-            ):
+        used = {"", *map(fold, keys.values()), *(name.split(".")[0] for name in self._named)}
+        used |= {"group", "prediction"} if is_own_layout(cells) else set()
+        left = {name: cell for name, cell in cells.items() if fold(name) not in used}
+        inner = {f"{n}.{k}": c[k] for n, c in cells.items() if isinstance(c, dict) for k in c}
+        for name, cell in (left | inner).items():
+            says_split = _HELD_OUT.fullmatch(fold(name)) or _SPLIT.fullmatch(str(cell).strip())
+            if says_split and not (self._split_given or "split" in keys):
                 raise ValueError(
                     f"the column {shorten(name)} may say which rows are held out. If it holds "
                     f"train and test, give --columns split={name}. Otherwise put the whole file in "
                     f"one split with --split, or keep the column with --columns {name}={name}"
                 )
-        if self._split_given and "split" in keys:
-            log.warning("--split replaces the file's own splits.")
-        return [
-            name for name in left if not any(n.startswith(f"{fold(name)}.") for n in self._named)
-        ]
-
-    def _expanded(self, cells: dict[str, Any]) -> dict[str, Any]:
-        """Add the cells of paths and templates, and those of a chat."""
-        if isinstance(cells.get("messages"), list) and "answer" not in {*cells, *self.chosen}:
-            cells = dict(cells)
-            cells |= _turns(cells.pop("messages"))
-        for key in self.chosen.values():
-            if _FIELD.search(key):
-                cells = cells | {key: _filled(key, cells)}
-            elif "." in key and key not in cells:
-                cells = cells | {key: _look_up(cells, key)}
-        return cells
+            may_answer = _VALUE.fullmatch(str(cell)) and not _ROW_NUMBER.fullmatch(fold(name))
+            if may_answer and {*importer.computed} - {*keys} and "prompt" not in self.chosen:
+                raise ValueError(
+                    f"the column {shorten(name)} may hold the answers. Give --columns "
+                    f"answer={name}, or --columns prompt={keys['prompt']} to have them computed"
+                )
+        return set(left)
 
     def _candidates(self, importer: type[Importer], column: str, names: Iterable[str]) -> list[str]:
         if column in self.chosen:
@@ -150,69 +145,10 @@ class Columns:
             if found:
                 keys[column] = found[0]
             elif column in self.chosen or column in {*importer.columns} - {*importer.computed}:
-                missing = shorten(self.chosen.get(column, column))
-                raise ValueError(
-                    f"the column {missing} is missing from {shorten(', '.join(names))}"
-                )
+                raise missing(self.chosen.get(column, column), names)
         return list(keys.items())
-
-
-@lru_cache(1024)
-def fold(name: str) -> str:
-    return unquote(name).casefold()
 
 
 def is_own_layout(names: Iterable[str]) -> bool:
     """Whether a table has the columns of one that `export`, `eval` or `audit` wrote."""
     return {"prompt", "answer"} <= (found := set(names)) and bool(found & {"split", "prediction"})
-
-
-def _turns(messages: list[Any]) -> dict[str, Any]:
-    """The prompt and the answer of a chat. What the system says is a column like any other."""
-    turns = [turn if isinstance(turn, dict) else {} for turn in messages]
-    roles = [turn.get("role") for turn in turns]
-    if roles not in (["user", "assistant"], ["system", "user", "assistant"]):
-        raise ValueError(
-            "its messages are not one of the user and one of the assistant. Choose two, as in "
-            "--columns prompt=messages.0.content,answer=messages.1.content"
-        )
-    contents = (turn.get("content") for turn in turns)
-    return dict(zip(("system", "prompt", "answer")[-len(turns) :], contents, strict=True))
-
-
-def _filled(template: str, cells: dict[str, Any]) -> str:
-    return _FIELD.sub(lambda field: _text(_look_up(cells, field[1]), field[1]), template)
-
-
-def _look_up(cells: dict[str, Any], path: str) -> Any:
-    value: Any = cells
-    for step in [path] if path in cells else path.split("."):
-        inside = dict(enumerate(value)) if isinstance(value, list) else value
-        found = (
-            [v for k, v in inside.items() if fold(str(k)) == fold(step)]
-            if isinstance(inside, dict)
-            else []
-        )
-        if not found:
-            raise ValueError(
-                f"the column {shorten(path)} is missing from {shorten(', '.join(cells))}"
-            )
-        value = found[0]
-    return value
-
-
-def _text(cell: Any, key: str, exact: bool = False) -> str:
-    if isinstance(cell, list) and cell and all(isinstance(p, dict) and p.get("text") for p in cell):
-        cell = "".join(str(part["text"]) for part in cell)  # the parts of a message
-    elif isinstance(cell, list) and len(cell) == 1:  # the only accepted answer, or the only message
-        cell = cell[0].get("content", cell) if isinstance(cell[0], dict) else cell[0]
-    if isinstance(cell, list | dict | bytes):
-        raise ValueError(f"its {shorten(key)} is {shorten(cell)}, which is not one text")
-    if isinstance(cell, float) and exact:
-        cause = f"the column {shorten(key)} holds floats, which may have lost digits"
-        raise ValueError(f"{cause}. Save it as strings or integers")
-    if cell is None or cell != cell:  # NaN is how pandas writes a missing value
-        return ""
-    if len(text := str(cell).lower() if isinstance(cell, bool) else str(cell)) >= MAX_CHARACTERS:
-        raise ValueError(TOO_LONG)
-    return text

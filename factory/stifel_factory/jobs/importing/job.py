@@ -13,9 +13,11 @@ import pyarrow as pa
 from stifel_factory.core.encoding import require_unicode
 from stifel_factory.core.errors import DataError, UsageError, shorten, unknown
 from stifel_factory.core.files import PathLike, explain_os_errors, local_path
+from stifel_factory.core.progress import log
 from stifel_factory.core.ranges import SHARD_ROWS, RowRange
 from stifel_factory.jobs.build import BuildResult, build_into
-from stifel_factory.jobs.importing.columns import Columns, fold
+from stifel_factory.jobs.importing.cells import fold
+from stifel_factory.jobs.importing.columns import Columns
 from stifel_factory.jobs.importing.lines import compile_pattern
 from stifel_factory.jobs.importing.reading import read_examples
 from stifel_factory.jobs.importing.source import BadLineError, Source
@@ -36,10 +38,11 @@ _MISTAKES_SHOWN = 10
 _BATCH_ROWS = SHARD_ROWS // 20
 _OPTIONS = """\
 If the file is right, say how to read it:
-  --task text                          keeps any prompts and answers, unchecked
-  --columns prompt=NAME,answer=NAME    names a table's columns (1, 2, … if it has no header)
-  --pattern REGEX                      reads any other layout, such as several lines an example
-  --encoding NAME                      reads text that is not Unicode"""
+  --task text      keeps any prompts and answers, unchecked
+  --columns        names a table's columns, as in prompt=q,answer=r or 'prompt={x}+{y}=,answer=z';
+                   without a header, they are 1, 2 and so on
+  --pattern REGEX  reads any other layout, such as several lines an example
+  --encoding NAME  reads text that is not Unicode"""
 
 
 @dataclass(frozen=True)
@@ -88,9 +91,10 @@ def import_file(
         raise UsageError("Give either --correct or --drop-wrong.")
     if split is not None and fold(split) not in SPLIT_NAMES:
         raise unknown("split", split, SPLITS)
-    compiled = None if pattern is None else compile_pattern(pattern)
+    importers = _importers(task)
+    compiled = None if pattern is None else compile_pattern(pattern, importers)
     groups = {name: name for name in compiled.groupindex} if compiled else {}
-    naming = Columns(_importers(task), columns or groups, split_given=split is not None)
+    naming = Columns(importers, groups | dict(columns or {}), split_given=split is not None)
     source = Source(path, _known_encoding(encoding))
     # The spool has no name, so not even a kill can leave it behind.
     with explain_os_errors(tempfile.gettempdir()):
@@ -160,11 +164,15 @@ def _rows(
             row, mistake, problem = importer.convert(record)
             for column in record:
                 if column not in used:
-                    row.setdefault(column, require_unicode(record[column]))
+                    if column in row:
+                        raise ValueError(f"its {column} is computed. Keep it under another name")
+                    row[column] = require_unicode(record[column])
             if named := split or record.get("split"):
                 row["split"] = _split_name(named)
             elif problem is not None:
                 row["split"] = split_of_expression(record.get("key") or problem, DISJOINT_SHARES, 0)
+            if layout is None and split and record.get("split"):
+                log.warning("--split replaces the file's own splits.")
             layout = layout or (row.keys(), not named)
             if (row.keys(), not named) != layout:
                 uneven = min(row.keys() ^ layout[0], default="split")

@@ -52,18 +52,22 @@ def _from_cells(examples: Iterator[Cells], columns: Columns) -> Examples:
         raise BadLineError(1, _NOTHING)
     try:
         importer = columns.choose(first[1])
-        left_out = columns.check_left_out(importer, first[1])
     except ValueError as error:
         raise BadLineError(first[0], error) from None
 
     def records() -> Iterator[tuple[int, Record]]:
+        left_out: set[str] = set()
+        checked = None
         for number, cells in chain([first], examples):
             try:
+                if cells.keys() != checked:
+                    left_out |= columns.check_left_out(importer, cells)
+                    checked = cells.keys()
                 yield number, columns.record(importer, cells)
             except ValueError as error:
                 raise BadLineError(number, error) from None
         if left_out:
-            names = shorten(", ".join(left_out), 200)
+            names = shorten(", ".join(sorted(left_out)), 200)
             log.warning("Columns left out: %s. --columns NAME=NAME keeps one.", names)
 
     return Examples(importer, records(), columns_named=True)

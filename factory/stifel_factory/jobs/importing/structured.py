@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stifel_factory.core.errors import shorten
-from stifel_factory.jobs.importing.columns import Columns, fold
+from stifel_factory.jobs.importing.cells import fold
+from stifel_factory.jobs.importing.columns import Columns
 from stifel_factory.jobs.importing.source import BadLineError, Cells, Source, is_comment
 from stifel_factory.tasks.base.splits import SPLIT_NAMES
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from stifel_factory.core.errors import shorten
 from stifel_factory.core.escaping import without_formula_guard
-from stifel_factory.jobs.importing.columns import Columns, fold, is_own_layout
+from stifel_factory.jobs.importing.cells import fold
+from stifel_factory.jobs.importing.columns import Columns, is_own_layout
 from stifel_factory.jobs.importing.source import (
     MAX_CHARACTERS,
     TOO_LONG,
@@ -123,12 +124,12 @@ def read_table(source: Source, header: Header, verbatim: bool) -> Iterator[Cells
             ) from None
 
 
-def _numbered_columns(source: Source) -> Header | None:
+def _numbered_columns(source: Source) -> Header:
     for delimiter in _DELIMITERS:
         widths = {len(_split(text, delimiter)) for _, text in source.head[:2]}
         if len(widths) == 1 and (width := widths.pop()) > 1:
             return Header(0, delimiter, [str(number) for number in range(1, width + 1)])
-    return None
+    return Header(0, "\t", ["1"])
 
 
 def _check_joined_lines(source: Source, number: int, line: str, header: Header) -> None:
