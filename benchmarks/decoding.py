@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import pyarrow as pa
 import torch
 
 from stifel_factory import evaluate, load_model
@@ -21,11 +22,11 @@ RECOMPUTED_DIGITS, RECOMPUTED_ROWS = 100, 4
 class Recomputing:
     """The plain way: the whole line again for each new token."""
 
-    def __init__(self, network: torch.nn.Module) -> None:
-        self._network = network
+    def __init__(self, network: torch.nn.Module, coordinates: list) -> None:
+        self._network, self._coordinates = network, coordinates
 
     def next_logits(self, text: torch.Tensor) -> torch.Tensor:
-        return self._network.logits(text)[:, -1]
+        return self._network.logits(text, self._coordinates)[:, -1]
 
     def keep(self, rows: torch.Tensor) -> None:
         """It remembers nothing."""
@@ -46,7 +47,9 @@ def recomputing_over_cached() -> float:
     prompt = f"{'7' * RECOMPUTED_DIGITS}+{'8' * RECOMPUTED_DIGITS}="
     prompts = torch.tensor([network.tokenizer.encode(prompt)] * RECOMPUTED_ROWS)
     length, seconds = RECOMPUTED_DIGITS + 2, []
-    for decoder in (Recomputing(network), network.decoder(prompts, length)):
+    total = prompts.shape[1] + length
+    where = network.coordinates(pa.array([prompt] * RECOMPUTED_ROWS), total)
+    for decoder in (Recomputing(network, where), network.decoder(total, where)):
         began = time.process_time()
         generate(decoder, prompts, length)
         seconds.append(time.process_time() - began)

@@ -152,13 +152,13 @@ def test_a_model_that_stored_its_files_digest_opens_until_the_file_changes(edit,
 class Overflowing(Tied):
     def forward(self, tokens):
         logits = super().forward(tokens[:, :12])[:, torch.arange(tokens.shape[1]).clamp(max=11)]
-        return logits * torch.nan if tokens.shape[1] > 15 else logits
+        return logits * torch.nan if tokens.shape[1] > 30 else logits
 
 
 def test_a_network_that_gives_nan_gets_no_score(built, tmp_path):
     train(Overflowing, built("addition", lengths="1:3", size=500), tmp_path, settings=FEW)
     with pytest.raises(DataError, match="gives NaN"):
-        evaluate(tmp_path, lengths=9, rows=5)
+        evaluate(tmp_path, lengths=20, rows=5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

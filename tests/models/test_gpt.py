@@ -14,16 +14,15 @@ from stifel_factory import (
     open_dataset,
     train,
 )
-from stifel_factory.models.gpt.layers import dropout
-from stifel_factory.models.gpt.model import Gpt, GptDecoder
-from stifel_factory.models.gpt.positions.learned import Learned
+from stifel_factory.models.gpt.model import Gpt, GptDecoder, dropout
+from stifel_factory.models.gpt.positions import Learned
 from stifel_factory.models.gpt.settings import GptSettings
 from stifel_factory.models.neural.generation import generate
 from stifel_factory.models.neural.optimisers import Optimisers
 from stifel_factory.tasks.arithmetic import language as arithmetic
 from stifel_factory.tasks.arithmetic.lines import ArithmeticScratchpad
 from stifel_factory.tasks.boolean.lines import BooleanFormat
-from support import command, predictor_of
+from support import ROOT, command, predictor_of
 
 pytestmark = pytest.mark.slow
 
@@ -94,8 +93,8 @@ def test_the_mask_covers_whole_answers_and_decoding_is_constrained(built, tmp_pa
     train("gpt", data, tmp_path, preset="addition-small", settings=ONE_STEP | {"batch_size": 40})
     assert evaluate(tmp_path, data)["unreadable"] == 0
     network = predictor_of(tmp_path).network
-    lines = network._encode(open_dataset(data).shard(0))
-    for inputs, targets in zip(*network._windows(lines, 30), strict=True):
+    lines = network.tokenizer.encode_lines(*network.line_format.lines(open_dataset(data).shard(0)))
+    for inputs, targets in zip(*network._windows(lines, 30)[:2], strict=True):
         text = "".join(network.tokenizer.symbols[token] for token in inputs)
         # Scored from "=" to the last digit, if all seven symbols before the "=" are in sight.
         answers = [
@@ -203,18 +202,19 @@ def test_neighbours_against_a_plain_vote(built, tmp_path):
         model.sample(1, 0)
 
 
-def test_the_optimiser_is_torchs_adamw_with_its_state():
-    networks = [torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)]
-    networks[1].load_state_dict(networks[0].state_dict())
-    settings = GptSettings(schedule="constant", learning_rate=0.1, weight_decay=0.5, clip=0)
-    groups = [{"params": networks[1].weight}, {"params": networks[1].bias, "weight_decay": 0}]
-    ours = Optimisers(networks[0], settings, [])
-    theirs = torch.optim.AdamW(groups, 0.1, weight_decay=0.5, fused=True)
-    for step, inputs in enumerate(torch.linspace(-1, 2, 12).view(4, 3), 1):
-        ours.step(networks[0](inputs).square().sum(), step)
-        theirs.zero_grad()
-        networks[1](inputs).square().sum().backward()
-        theirs.step()
-    assert all(map(torch.equal, *(network.parameters() for network in networks)))
-    for index, moments in theirs.state_dict()["state"].items():
-        assert all(ours.tensors()[f"0/{index}/{n}"].equal(value) for n, value in moments.items())
+def test_the_cosine_schedule_and_the_betas():
+    settings = GptSettings(schedule="cosine", steps=100, learning_rate=2, betas="0.8,0.98")
+    layer = torch.nn.Linear(1, 1)
+    optimisers = Optimisers(layer, settings, [])
+    rates = [optimisers.learning_rate(step) for step in (1, 5, 29, 53, 100)]
+    assert rates == pytest.approx([0.4, 2, 1 + 0.5**0.5, 1, 0], abs=1e-3)
+    optimisers.step(layer.bias.sum(), 1)
+    moments = [optimisers.tensors()[f"0/1/{name}"].item() for name in ("exp_avg", "exp_avg_sq")]
+    assert moments == pytest.approx([0.2, 0.02], rel=1e-4)
+
+
+def test_a_prompt_that_fits_is_graded_even_if_its_working_does_not():
+    rows = pa.table({"prompt": ["88/1="], "answer": ["88"]})
+    [answer] = predictor_of(ROOT / "models/reference/math").answer(rows)
+    assert isinstance(answer, str)
+    assert answer != "88"

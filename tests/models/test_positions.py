@@ -9,11 +9,10 @@ import pytest
 import torch
 
 from stifel_factory import UsageError, evaluate, load_model, train
-from stifel_factory.models.gpt.positions.abacus import Abacus
-from stifel_factory.models.gpt.positions.coupled import Coupled
-from stifel_factory.models.gpt.positions.rope import Rope
-from stifel_factory.models.gpt.positions.windowed import Windowed
-from stifel_factory.models.neural.muon import muon_step
+from stifel_factory.core.recipe import Recipe
+from stifel_factory.models.gpt.positions import Abacus, Coupled, Rope
+from stifel_factory.models.gpt.windowed import Windowed
+from stifel_factory.models.neural.muon import Muon
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
 from stifel_factory.tasks.arithmetic.longhand import LonghandFormat
 from stifel_factory.tasks.base.predictor import Unscorable
@@ -69,6 +68,27 @@ def test_longhand_lines(prompt, written):
     assert "".join(line(prompt)) == written
 
 
+def fitted(*stored):
+    prompts, answers = zip(*(row.split("=") for row in stored), strict=True)
+    rows = pa.table({"prompt": [f"{prompt}=" for prompt in prompts], "answer": answers})
+    recipe = Recipe(generator="mine", version=1, task="arithmetic", options={})
+    return LonghandFormat.fit_longhand(rows, recipe, padded=True), rows
+
+
+def test_longhand_works_in_the_base_of_the_stored_answers():
+    form, rows = fitted("34*23=1442", "3-21=-13", "4+4=13")  # 19 * 13, 3 - 11 and 4 + 4
+    assert form.base == 5
+    assert form.targets(rows).to_pylist() == ["212=212+321=441=2441", "234=-310", "31"]
+    with pytest.raises(UsageError, match=r"base 5.*contradict the stored answer of 3\*4=12"):
+        form.extended(fitted("3*4=12")[1])
+
+
+@pytest.mark.parametrize("stored", ["9*9=4", "3-5=0", "1+1=-2", "1+1=100"])
+def test_longhand_refuses_answers_that_its_working_would_contradict(stored):
+    with pytest.raises(UsageError, match="contradict"):
+        fitted(stored)
+
+
 def test_unpadded_longhand():
     assert line("57+8=", padded=False) == ("75+8=", "56")
 
@@ -90,8 +110,8 @@ def test_every_working_fits_its_layout_and_reads_back(padded):
         prompt, answer = line(asked := f"{left}{operator}{right}=", padded=padded)
         layout = form.layout(prompt)
         assert form.read(answer) == str(LANGUAGE.solve(asked))
-        assert len(layout.coordinates()) == 1 + len(prompt) + layout.longest_answer
-        assert layout.coordinates().max() <= layout.longest_number + 1
+        assert len(form.coordinates(prompt, 0)) == 1 + len(prompt) + layout.longest_answer
+        assert form.coordinates(prompt, 0).max() <= layout.longest_number + 1
         if padded and (operator != "-" or left < right):
             assert len(answer) == layout.longest_answer
         assert len(answer) <= layout.longest_answer
@@ -101,13 +121,11 @@ def test_every_working_fits_its_layout_and_reads_back(padded):
     "prompts", [("11+11=", "99+99="), ("98-11=", "11-98=", "55-55="), ("10*10=", "99*99=")]
 )
 def test_coordinates_tell_nothing_of_the_answer(prompts, barely_trained):
-    """Neither its carries, its sign nor its length, whatever is written after the prompt."""
+    """Neither its carries, its sign nor its length."""
     network = predictor_of(barely_trained("windowed")).network
-    found = []
-    for prompt, stored in product(prompts, [None, "0", "-7"]):
-        tokens = torch.tensor([network.tokenizer.encode(*line(prompt, stored))])
-        found += network._coordinates(tokens)
-    assert len(found) == 3 * len(prompts)
+    rows = pa.table({"prompt": prompts, "answer": [str(LANGUAGE.solve(p)) for p in prompts]})
+    found = [line for batch in network.prepare(rows) for line in batch.coordinates]
+    assert len(found) == len(prompts)
     assert all(np.array_equal(found[0], other) for other in found)
 
 
@@ -121,7 +139,8 @@ def test_cached_decoding_equals_recomputing(scheme, barely_trained):
         more = torch.randint(1, network.tokenizer.vocab_size, (len(asked), 30), generator=rng)
         text = torch.cat([prompts, more], 1)
         with torch.no_grad():
-            expected, decoder = network.logits(text), network.decoder(prompts, 30)
+            where = network.coordinates(pa.array([line(p)[0] for p in asked]), given + 30)
+            expected, decoder = network.logits(text, where), network.decoder(given + 30, where)
             for stop in range(given, given + 30):
                 if stop == given + 5 and len(text) > 1:
                     decoder.keep(going := torch.tensor([True, False, True]))
@@ -132,7 +151,7 @@ def test_cached_decoding_equals_recomputing(scheme, barely_trained):
 
 @pytest.mark.parametrize(("prompt", "window"), [("1234+5678=", 2), ("12-34=", 1), ("123*4567=", 1)])
 def test_a_window_holds_the_tokens_near_on_every_shared_axis(prompt, window):
-    coordinates = longhand().layout(prompt).coordinates()
+    coordinates = longhand().coordinates(prompt, 0)
     scheme, length = Windowed(4, 8, 1, 1, window), len(coordinates)
     seen = scheme.window(scheme.place([coordinates], length), 0, length).biases.isfinite()
     for query, key in product(range(length), repeat=2):
@@ -149,7 +168,7 @@ def test_five_digits_show_every_window_that_long_lines_have(operator):
 
     def windows(left, right):
         prompt = line(f"{'1' * left}{operator}{'1' * right}=")[0]
-        coordinates = longhand().layout(prompt).coordinates()
+        coordinates = longhand().coordinates(prompt, 0)
         places = Windowed(4, 8, 1, 1, 1).place([coordinates], len(coordinates))[0].numpy()
         has = coordinates != ABSENT
         return {
@@ -175,7 +194,7 @@ def test_abacus_counts_within_numbers_and_shifts_a_whole_batch():
 
 
 def test_coupled_lines_start_anywhere_in_training_and_at_one_after_it():
-    coordinates, scheme = longhand().layout("12+34=").coordinates()[:, :1], Coupled(1, 4, 6)
+    coordinates, scheme = longhand().coordinates("12+34=", 0)[:, :1], Coupled(1, 4, 6)
     plain = [0, 2, 3, 4, 2, 3, 1, 2, 3, 4]
     assert scheme.eval().place([coordinates], 10).flatten().tolist() == plain
     torch.manual_seed(0)
@@ -264,11 +283,11 @@ def test_muon_follows_torchs_and_takes_its_state():
     torch.manual_seed(0)
     start = torch.randn(24, 8)
     ours, theirs = (torch.nn.Parameter(start.clone()) for _ in range(2))
-    momentum = torch.zeros_like(ours)
+    muon = Muon([ours], 0.1, 0.1)
     peer = torch.optim.Muon([theirs], 0.1, 0.1, adjust_lr_fn="match_rms_adamw")
     for _ in range(3):
         ours.grad = theirs.grad = torch.randn(24, 8)
-        muon_step(ours.detach(), ours.grad, momentum, 0.1, 0.1)
+        muon.step()
         peer.step()
     assert (ours - theirs).norm() < 0.03 * (ours - start).norm()
-    torch.testing.assert_close({0: {"momentum_buffer": momentum}}, peer.state_dict()["state"])
+    torch.testing.assert_close(muon.state_dict()["state"], peer.state_dict()["state"])

@@ -23,7 +23,6 @@ from stifel_factory import (
 )
 from stifel_factory.core.randomness import permuted
 from stifel_factory.evaluation.predict import predict
-from stifel_factory.models.text import profile
 from stifel_factory.tasks.base import registry
 
 pytestmark = pytest.mark.slow
@@ -76,13 +75,6 @@ class Drifting(TextGenerator):
 def test_the_training_accuracy_is_of_all_shards(built, tmp_path):
     data = built("drifting", size=200_000, splits="100", change_at=100_001)
     assert train("bigram", data, tmp_path).details["train_accuracy"] == pytest.approx(0.5, abs=0.1)
-
-
-def test_lines_that_training_leaves_out_are_told(built, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(profile, "_SHARDS_READ", 1)
-    data = built("drifting", size=200_000, splits="100", change_at=100_001)
-    train("gpt", data, tmp_path, settings={"steps": 2, "width": 8})
-    assert caplog.text.count("They are left out or cut short") == 1
 
 
 def test_a_bigram_cannot_be_asked_in_new_symbols(built, tmp_path):

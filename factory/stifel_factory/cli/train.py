@@ -14,6 +14,7 @@ from stifel_factory.cli import common
 @click.option("--preset", metavar="NAME", help="`factory list KIND` shows them.")
 @click.option("--seed", type=int, default=0, metavar="N", help="Default: 0.")
 @common.set_option("A setting of the model; `factory list KIND` shows them.")
+@common.pubkey_option
 @click.option("--follow", is_flag=True, help="Read shards in order, as a running build adds them.")
 @click.option(
     "--timeout",

@@ -52,6 +52,7 @@ def train(
     preset: str | None = None,
     seed: int = 0,
     settings: Mapping[str, object] | None = None,
+    pubkey: PathLike | None = None,
     follow: bool = False,
     timeout: float = FOLLOW_TIMEOUT,
     device: str | None = None,
@@ -73,7 +74,7 @@ def train(
             f"{kind} takes no --workers or --scheduler. A network trains on several processes "
             "under torchrun."
         )
-    dataset = open_dataset(data, follow=follow, timeout=timeout)
+    dataset = open_dataset(data, follow=follow, timeout=timeout, pubkey=pubkey)
     sample = (dataset.shard(ordinal, "train") for ordinal in dataset.sample(3))
     chosen = find_preset(kind, preset, dataset.task.name, sample)
     configured = chosen.configure(settings or {}, dataset.label)

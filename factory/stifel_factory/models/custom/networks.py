@@ -1,6 +1,6 @@
-"""A user's module behind the interface of our own networks, with its mistakes put into words."""
+"""Adapters that train a user's torch module in our loop, and explain its mistakes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from stifel_factory.core.errors import DataError, UsageError, shorten
@@ -23,8 +22,10 @@ from stifel_factory.models.folder import Job
 from stifel_factory.models.neural.generation import Decoder
 from stifel_factory.models.neural.network import Verifier
 from stifel_factory.models.neural.text_network import TextNetwork
+from stifel_factory.models.text.profile import CorpusProfile
 from stifel_factory.models.training import Training
 from stifel_factory.tasks.base.predictor import Answers, Unscorable
+from stifel_factory.tasks.text.lines import Coordinates
 from stifel_factory.tasks.triples.definitions import SIDES
 
 
@@ -39,9 +40,7 @@ class ForwardError(DataError):
 class CustomLanguageModel(TextNetwork):
     may_leave_weights_unused = True
 
-    def __init__(
-        self, settings: CustomLanguageSettings, job: Job, profile: NDArray[np.uint8]
-    ) -> None:
+    def __init__(self, settings: CustomLanguageSettings, job: Job, profile: CorpusProfile) -> None:
         super().__init__(settings, job, profile)
         self.module = _build(job.kind, self.tokenizer.vocab_size, settings.model)
         self._faults: dict[int, str | None] = {}
@@ -52,23 +51,39 @@ class CustomLanguageModel(TextNetwork):
         network._require_causal()
         return network
 
-    def logits(self, tokens: Tensor) -> Tensor:
+    @torch.no_grad()
+    def extended(self, rows: pa.Table) -> Self:
+        """Only the user knows which weights belong to which token, so the result is checked."""
+        network, tokens = super().extended(rows), self._probe()
+        before, after = (
+            each.eval().logits(tokens)[..., : self.tokenizer.vocab_size].log_softmax(-1)
+            for each in (self, network)
+        )
+        if not torch.allclose(before, after, rtol=0.02, atol=0.02):
+            raise UsageError(
+                f"The training rows have new symbols, and {self.job.kind} computes something else "
+                "when its vocab_size grows. Let each token have one row of each table, in order."
+            )
+        return network.train()
+
+    def logits(self, tokens: Tensor, coordinates: Sequence[Coordinates] = ()) -> Tensor:
         expected = (*tokens.shape, self.tokenizer.vocab_size)
         return _forward(self.module, [tokens], expected, "(rows, length, vocab_size)")
 
-    def decoder(self, prompts: Tensor, length: int) -> Decoder:
+    def decoder(self, length: int, coordinates: Sequence[Coordinates] = ()) -> Decoder:
         return _Recomputing(self._next_logits)
 
-    def unscorable_reason(self, prompt: str, tokens: int, answer_tokens: int) -> str | None:
-        return self._fault_at(1 + tokens + answer_tokens)
+    def unscorable_reason(self, prompt: str, tokens: int) -> str | None:
+        layout = self.line_format.layout(prompt)
+        return self._fault_at(1 + tokens + (layout.longest_answer if layout else 0))
 
     def _next_logits(self, text: Tensor) -> Tensor:
-        # A line that the network cannot take has run past its right answer, which it can.
+        # If the network cannot take the whole line, it is given the end of it.
         slides = self.settings.window or self._fault_at(text.shape[1])
         return self.logits(text[:, -self.context :].contiguous() if slides else text)[:, -1]
 
     def _fault_at(self, length: int) -> str | None:
-        """Only trying tells whether it takes lines of this many tokens."""
+        """Why the network cannot take lines of this many tokens. Only trying can tell."""
         if self.settings.window or length <= self.context:
             return None
         if length not in self._faults:
@@ -79,11 +94,15 @@ class CustomLanguageModel(TextNetwork):
                 self._faults[length] = error.as_unscorable_reason("lines")
         return self._faults[length]
 
+    def _probe(self) -> Tensor:
+        """Three short lines of arbitrary tokens."""
+        length = max(2, min(self.context, self.profile.longest_prompt + 1))
+        return self.tensor(np.arange(3 * length).reshape(3, length) % self.tokenizer.vocab_size)
+
     @torch.no_grad()
     def _require_causal(self) -> None:
-        """One that sees later tokens gets a low loss by copying them, and then cannot write."""
-        length = max(2, min(self.context, self.profile.longest_prompt + 1))
-        tokens = torch.arange(3 * length).view(3, length) % self.tokenizer.vocab_size
+        """A network that sees later tokens gets a low loss by copying them, and cannot write."""
+        tokens = self._probe()
         changed = torch.cat([tokens[:, :-1], (tokens[:, -1:] + 1) % self.tokenizer.vocab_size], 1)
         with _shaken(self):
             before, after = (self.eval().logits(text)[:, :-1] for text in (tokens, changed))
@@ -134,6 +153,8 @@ class CustomVerifier(Verifier):
 
 
 class _Recomputing:
+    """A decoder without a cache."""
+
     def __init__(self, next_logits: Callable[[Tensor], Tensor]) -> None:
         self._next_logits = next_logits
 
@@ -146,7 +167,7 @@ class _Recomputing:
 
 @contextmanager
 def _shaken(module: nn.Module) -> Iterator[None]:
-    """A layer that starts at zero would hide what flows through it."""
+    """Add noise to the weights for a while, since a layer of zeros hides what flows through it."""
     weights = [weight for weight in module.parameters() if weight.requires_grad]
     originals, rng = [weight.clone() for weight in weights], torch.Generator().manual_seed(0)
     for weight in weights:

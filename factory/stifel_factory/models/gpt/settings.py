@@ -28,10 +28,11 @@ class GptSettings(LanguageSettings, NetworkSettings):
     initial_scale: float = Field(0.02, gt=0)
     """The standard deviation of the first weights."""
     positions: Literal["learned", "none", "rope", "abacus", "coupled", "windowed"] = "learned"
-    """How it knows where a token stands. coupled and windowed imply longhand."""
+    """How it knows where a token stands. coupled and windowed use the generator's coordinates,
+    or else longhand's."""
     max_positions: int = Field(0, ge=0, le=MAX_LINE)
-    """Room in a table of positions: a line's tokens for learned, a number's digits for abacus and
-    coupled. 0 for the training's longest line, or 99 more than its longest number."""
+    """The size of a table of positions: a line's tokens for learned, a number's digits for
+    abacus and coupled. 0 for the training's longest line, or 99 more than its longest number."""
     attention_window: int = Field(1, ge=1, le=8)
     """With positions=windowed, how far a token sees along each axis."""
 
@@ -40,12 +41,8 @@ class GptSettings(LanguageSettings, NetworkSettings):
         return self.positions in ("coupled", "windowed")
 
     @property
-    def writes_longhand(self) -> bool:
-        return self.longhand or self.uses_coordinates
-
-    @property
     def pads_longhand(self) -> bool:
-        """To need no padding is part of the abacus method."""
+        """The abacus method is meant to work without padding."""
         return self.positions != "abacus"
 
     def most_digits(self, profile: CorpusProfile) -> int | None:
@@ -55,13 +52,13 @@ class GptSettings(LanguageSettings, NetworkSettings):
         return self.max_positions or profile.longest_number + _SPARE_DIGITS
 
     def most_tokens(self, profile: CorpusProfile) -> int:
-        """The most that it attends over, in training or after it."""
+        """The most tokens that it attends over, in training or after it."""
         if self.window or self.positions == "learned":
             return self.window or self.max_positions or profile.longest_line
         return MAX_WINDOWED_LINE if self.positions == "windowed" else MAX_LINE
 
-    def profile(self, rows: pa.Table, recipe: Recipe) -> CorpusProfile:
-        found = super().profile(rows, recipe)
+    def require_fitting(self, found: CorpusProfile) -> None:
+        super().require_fitting(found)
         if self.positions == "abacus" and not found.longest_number:
             raise UsageError("positions=abacus counts digits, and these lines have none.")
         least, unit = found.longest_number, "digits"
@@ -71,12 +68,15 @@ class GptSettings(LanguageSettings, NetworkSettings):
             0 < self.max_positions < least
         ):
             raise UsageError(f"max_positions must hold the training lines: {least:,} {unit}.")
+
+    def profile(self, rows: pa.Table, recipe: Recipe) -> CorpusProfile:
+        found = super().profile(rows, recipe)
         if self.positions == "abacus" and not found.longhand:
             note = (
                 "abacus counts a number's digits from the left, which aligns columns only where "
                 "numbers are written units first, as with longhand=true."
             )
-            return found.model_copy(update={"notes": [*found.notes, note]})
+            return found.changed(notes=[*found.notes, note])
         return found
 
     @model_validator(mode="after")

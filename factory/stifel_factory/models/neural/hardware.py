@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 from torch import distributed
@@ -11,6 +12,8 @@ from torch import distributed
 from stifel_factory.core.errors import DataError, UsageError, shorten, unknown
 from stifel_factory.core.progress import log
 from stifel_factory.models.training import torchrun_rank
+
+T = TypeVar("T")
 
 
 def pick_device(name: str | None) -> torch.device:
@@ -77,6 +80,14 @@ def mean_over_ranks(value: torch.Tensor, ranks: int) -> float:
     if ranks > 1:
         distributed.all_reduce(total)
     return total.item() / ranks
+
+
+def gathered(value: T, ranks: int) -> list[T]:
+    """The value of each rank."""
+    values = [value] * ranks
+    if ranks > 1:
+        distributed.all_gather_object(values, value)
+    return values
 
 
 def fast_precision(device: torch.device, precision: str) -> torch.autocast:

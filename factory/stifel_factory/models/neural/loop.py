@@ -1,7 +1,7 @@
 """The training loop. Resumed from a checkpoint, it ends with the weights of an unbroken run."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from stifel_factory.core.errors import DataError, shorten
 from stifel_factory.core.progress import Progress
 from stifel_factory.core.randomness import key
-from stifel_factory.models.neural.hardware import mean_over_ranks, seed_step
+from stifel_factory.models.neural.hardware import gathered, mean_over_ranks, seed_step
 from stifel_factory.models.neural.optimisers import Optimisers
 from stifel_factory.models.neural.settings import LoopSettings
 from stifel_factory.models.training import Training
@@ -27,8 +27,16 @@ class Trainable(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def forward(self, batch: pa.Table) -> Tensor:
-        """The loss."""
+    def prepare(self, rows: pa.Table) -> Any:
+        """Rows as the batch that `forward` takes, or None if the network must be extended first."""
+        return rows
+
+    def extended(self, rows: pa.Table) -> Self:
+        """A network with these weights, and with new ones for what is new in the rows."""
+        return self
+
+    def forward(self, batch: Any) -> Tensor:
+        """The loss on a batch."""
         raise NotImplementedError
 
     def rows_a_step(self, batch_size: int) -> int:
@@ -61,10 +69,8 @@ class Trainable(nn.Module):
 
 class Loop:
     def __init__(self, network: Trainable, settings: LoopSettings, training: Training) -> None:
-        self._network, self._settings, self._training = network, settings, training
-        self._device = network.device
-        for_muon = network.hidden_matrices() if self._settings.optimiser == "muon" else []
-        self._optimisers = Optimisers(network, settings, for_muon)
+        self._settings, self._training, self._device = settings, training, network.device
+        self._use(network)
         self._best_weights: dict[str, Tensor] = {}
         self._state: dict[str, Any] = {
             "step": 0,
@@ -80,14 +86,10 @@ class Loop:
             )
 
     def run(self) -> dict[str, Any]:
-        network, settings, training, state = (
-            self._network,
-            self._settings,
-            self._training,
-            self._state,
-        )
+        """Train `self.network`, which may be replaced by a larger one, and return the results."""
+        settings, training, state = self._settings, self._training, self._state
         batches = training.dataset.batches(
-            network.rows_a_step(settings.batch_size),
+            self.network.rows_a_step(settings.batch_size),
             shuffle=True,
             seed=training.job.seed,
             epochs=None,
@@ -99,25 +101,20 @@ class Loop:
                 training.job.ranks, training.split, state["position"]
             ),
         )
-        model: nn.Module = network
-        if training.job.ranks > 1:
-            unused = network.may_leave_weights_unused
-            model = nn.parallel.DistributedDataParallel(network, find_unused_parameters=unused)
         training.begin()
         with Progress("train", settings.steps, "steps", state["step"]) as progress:
             for step in range(state["step"] + 1, settings.steps + 1):
-                seed_step(self._device, key(training.job.seed, training.rank, step) % 2**63)
-                loss = model(training.standardise(next(batches)))
+                loss = self._loss(training.standardise(next(batches)), step)
                 self._optimisers.step(loss, step)
 
                 latest = self._finite(mean_over_ranks(loss, training.job.ranks), step)
                 state["losses"].append(latest)
                 state["rows_seen"] += batches.step_rows
                 state |= {"step": step, "position": batches.position}
-                self._take_stock(step)
+                self._after_step(step)
                 progress.advance(1, f"loss {latest:.4f}")
         if self._best_weights:
-            network.load_state_dict(self._best_weights)
+            self.network.restore(self._best_weights)
         return {
             "rows_seen": state["rows_seen"],
             "steps": state["step"],
@@ -125,7 +122,33 @@ class Loop:
             **state["kept"],
         }
 
-    def _take_stock(self, step: int) -> None:
+    def _use(self, network: Trainable) -> None:
+        self.network = network
+        for_muon = network.hidden_matrices() if self._settings.optimiser == "muon" else []
+        self._optimisers = Optimisers(network, self._settings, for_muon)
+        self._parallel: nn.Module | None = None
+
+    def _loss(self, rows: pa.Table, step: int) -> Tensor:
+        """The loss on a step's rows. The first profile is of a sample, so they may outgrow it."""
+        job = self._training.job
+        seed = key(job.seed, self._training.rank, step) % 2**63
+        seed_step(self._device, seed)
+        batch = self.network.prepare(rows)
+        if mean_over_ranks(torch.tensor(float(batch is None), device=self._device), job.ranks):
+            old = self._optimisers
+            self._use(self.network.extended(pa.concat_tables(gathered(rows, job.ranks))))
+            self._optimisers.take_over(old)
+            seed_step(self._device, seed)
+            batch = self.network.prepare(rows)
+        if job.ranks > 1 and self._parallel is None:
+            self._parallel = nn.parallel.DistributedDataParallel(
+                self.network, find_unused_parameters=self.network.may_leave_weights_unused
+            )
+        loss: Tensor = (self._parallel or self.network)(batch)
+        return loss
+
+    def _after_step(self, step: int) -> None:
+        """Validate, log and save a checkpoint, each when it is due."""
         state, last = self._state, step == self._settings.steps
         scores = self._validate(step) if last or step % self._settings.validate_every == 0 else {}
         # Even a short training gets a line before it validates, which shows its true pace.
@@ -139,7 +162,7 @@ class Loop:
         if self._training.checkpoint_due:
             self._require_finite_weights(step)
             parts = {
-                "network": self._network.stored(),
+                "network": self.network.stored(),
                 "best": self._best_weights,
                 "optimisers": self._optimisers.tensors(),
             }
@@ -152,7 +175,7 @@ class Loop:
 
     def _validate(self, step: int) -> dict[str, float]:
         seed_step(self._device, 0)  # the same windows each time, and on every rank
-        network, rows = self._network.eval(), self._training.validation_rows
+        network, rows = self.network.eval(), self._training.validation_rows
         self._require_finite_weights(step)
         with torch.no_grad():
             # Generated rows may be longer than the network takes, which only an answer can say.
@@ -171,8 +194,8 @@ class Loop:
         return scores
 
     def _require_finite_weights(self, step: int) -> None:
-        """Not the buffers: a mask may hold -inf."""
-        if not all(weight.isfinite().all() for weight in self._network.parameters()):
+        """Buffers are not checked, since a mask may hold -inf."""
+        if not all(weight.isfinite().all() for weight in self.network.parameters()):
             raise self._diverged("A weight is no longer finite", step)
 
     def _finite(self, loss: float, step: int) -> float:
@@ -192,11 +215,11 @@ class Loop:
             return {n.partition("/")[2]: t for n, t in tensors.items() if n.startswith(f"{name}/")}
 
         self._state, self._optimisers.plateau = dict(state), state["plateau"]
-        self._network.restore(part("network"))
+        self.network.restore(part("network"))
         self._optimisers.restore(part("optimisers"))
         self._best_weights = part("best")
 
 
 def _as_array(tensor: Tensor) -> NDArray[Any]:
-    """NumPy has no bfloat16, and float32 holds it exactly."""
+    """A tensor for a checkpoint. NumPy has no bfloat16, and float32 holds it exactly."""
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()

@@ -1,11 +1,11 @@
-"""Muon (Jordan et al., 2024): momentum, orthogonalised by a Newton-Schulz iteration.
+"""The optimiser Muon (Jordan et al., 2024): momentum, orthogonalised by Newton-Schulz iteration.
 
-torch's own iterates in bfloat16, which takes twelve times as long on a CPU that lacks it. This one
-has the same update and the same state, so it continues that one's checkpoints.
+torch.optim.Muon always iterates in bfloat16, which takes twelve times as long on a CPU without
+hardware for it. This one has the same update and the same state.
 """
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 _MOMENTUM = 0.95
 _ITERATIONS = 5
@@ -13,13 +13,22 @@ _COEFFICIENTS = 3.4445, -4.7750, 2.0315
 _SIZE_OF_ADAMS_UPDATE = 0.2  # with this scale, one learning rate serves Muon and AdamW
 
 
-def muon_step(
-    weight: Tensor, gradient: Tensor, momentum: Tensor, rate: float, decay: float
-) -> None:
-    momentum.lerp_(gradient, 1 - _MOMENTUM)
-    update = _orthogonalise(gradient.lerp(momentum, _MOMENTUM))
-    weight.mul_(1 - rate * decay)
-    weight.add_(update, alpha=-rate * (_SIZE_OF_ADAMS_UPDATE * max(weight.shape) ** 0.5))
+class Muon(torch.optim.Optimizer):
+    def __init__(self, matrices: list[nn.Parameter], lr: float, weight_decay: float) -> None:
+        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]  # it takes no closure
+        [group] = self.param_groups
+        for weight in group["params"]:
+            if weight.grad is None:
+                continue
+            momentum = self.state[weight].setdefault("momentum_buffer", torch.zeros_like(weight))
+            momentum.lerp_(weight.grad, 1 - _MOMENTUM)
+            update = _orthogonalise(weight.grad.lerp(momentum, _MOMENTUM))
+            scale = _SIZE_OF_ADAMS_UPDATE * max(weight.shape) ** 0.5
+            weight.mul_(1 - group["lr"] * group["weight_decay"])
+            weight.add_(update, alpha=-group["lr"] * scale)
 
 
 def _orthogonalise(matrix: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """What a network provides, and from that its training, loading and prediction."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -53,7 +53,8 @@ class Network(Trainable, Predictor):
         with torch.random.fork_rng(devices=[]), process_group(device, ranks), explain_memory():
             torch.manual_seed(key(training.job.seed, "weights") % 2**63)
             network = cls.for_training(settings, training).to(device)
-            results = Loop(network, settings, training).run()
+            loop = Loop(network, settings, training)
+            results, network = loop.run(), cast(Self, loop.network)
         # Copies, because safetensors refuses weights that are tied to each other.
         tensors = {name: weight.clone() for name, weight in network.cpu().stored().items()}
         parameters = sum(weight.numel() for weight in network.parameters())

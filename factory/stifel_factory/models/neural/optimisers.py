@@ -1,16 +1,12 @@
-"""The optimisers of a network, its learning-rate schedule, and their state for a checkpoint.
+"""A network's optimisers, their learning-rate schedule, and their state for a checkpoint."""
 
-torch's Optimizer classes import its compiler, which takes as long as importing torch. So their
-functions are called directly, and the state is kept here under the names that they give it.
-"""
-
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
 
-from stifel_factory.models.neural.muon import muon_step
+from stifel_factory.models.neural.muon import Muon
 from stifel_factory.models.neural.settings import LoopSettings
 
 _WARM_UP_SHARE = 0.05
@@ -18,22 +14,30 @@ _PATIENCE = 5
 
 
 class Optimisers:
+    """Muon for the weights in `for_muon`, and AdamW for the rest. Only matrices decay."""
+
     def __init__(
         self, network: nn.Module, settings: LoopSettings, for_muon: list[nn.Parameter]
     ) -> None:
-        self._settings, self._weights = settings, list(network.parameters())
-        rest = [w for w in self._weights if not any(w is other for other in for_muon)]
-        matrices, vectors = [w for w in rest if w.ndim >= 2], [w for w in rest if w.ndim < 2]
-        self._for_adamw, self._for_muon = [*matrices, *vectors], for_muon
-        self._state: dict[str, Tensor] = {}
+        self._settings, self._weights = settings, dict(network.named_parameters())
+        rate, decay = settings.learning_rate, settings.weight_decay
+        rest = [w for w in self._weights.values() if not any(w is other for other in for_muon)]
+        groups: list[dict[str, Any]] = [
+            {"params": [w for w in rest if w.ndim >= 2], "weight_decay": decay},
+            {"params": [w for w in rest if w.ndim < 2], "weight_decay": 0},
+        ]
+        adamw = torch.optim.AdamW(groups, rate, settings.betas, fused=True)
+        self._optimisers = [adamw, Muon(for_muon, rate, decay)] if for_muon else [adamw]
         self.plateau: dict[str, Any] = {"factor": 1.0, "best": None, "stalls": 0}
 
     def learning_rate(self, step: int) -> float:
         settings = self._settings
-        if settings.schedule != "linear":
+        if settings.schedule in ("constant", "plateau"):
             return float(settings.learning_rate * self.plateau["factor"])
         warm_up = max(1, round(settings.steps * _WARM_UP_SHARE))
         falling = (settings.steps + 1 - step) / (settings.steps + 1 - warm_up)
+        if settings.schedule == "cosine":
+            falling = (1 - math.cos(math.pi * min(falling, 1))) / 2
         return settings.learning_rate * min(step / warm_up, falling)
 
     def observe(self, validation: float) -> None:
@@ -47,53 +51,46 @@ class Optimisers:
             plateau |= {"factor": plateau["factor"] / 2, "stalls": 0}
 
     def step(self, loss: Tensor, step: int) -> None:
-        for weight in self._weights:
-            weight.grad = None
+        for optimiser in self._optimisers:
+            optimiser.zero_grad()
+            for group in optimiser.param_groups:
+                group["lr"] = self.learning_rate(step)
         loss.backward()
         if self._settings.clip:
-            nn.utils.clip_grad_norm_(self._weights, self._settings.clip)
-        for _ in range(self._settings.updates_a_batch):
-            self._update(self.learning_rate(step), self._settings.weight_decay)
+            nn.utils.clip_grad_norm_(self._weights.values(), self._settings.clip)
+        for optimiser in self._optimisers * self._settings.updates_a_batch:
+            optimiser.step()
 
     def tensors(self) -> dict[str, Tensor]:
-        return self._state
+        """The state, under names of the form optimiser/weight/moment."""
+        return {
+            f"{number}/{index}/{name}": value
+            for number, optimiser in enumerate(self._optimisers)
+            for index, moments in optimiser.state_dict()["state"].items()
+            for name, value in moments.items()
+        }
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        self._state = {name: value.to(self._weights[0].device) for name, value in tensors.items()}
+        states = [optimiser.state_dict() for optimiser in self._optimisers]
+        for path, value in tensors.items():
+            number, index, name = path.split("/")
+            states[int(number)]["state"].setdefault(int(index), {})[name] = value
+        for optimiser, state in zip(self._optimisers, states, strict=True):
+            optimiser.load_state_dict(state)
 
-    @torch.no_grad()
-    def _update(self, rate: float, decay: float) -> None:
-        for is_matrix in (True, False):
-            chosen = [
-                (index, weight, weight.grad)
-                for index, weight in enumerate(self._for_adamw)
-                if weight.grad is not None and (weight.ndim >= 2) == is_matrix
-            ]
-            adamw(
-                [weight for _, weight, _ in chosen],
-                [gradient for *_, gradient in chosen],
-                [self._kept(f"0/{index}/exp_avg", weight) for index, weight, _ in chosen],
-                [self._kept(f"0/{index}/exp_avg_sq", weight) for index, weight, _ in chosen],
-                [],
-                [
-                    self._kept(f"0/{i}/step", w.new_zeros((), dtype=torch.float32))
-                    for i, w, _ in chosen
-                ],
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=rate,
-                weight_decay=decay * is_matrix,
-                eps=1e-8,
-                maximize=False,
-            )
-        for index, weight in enumerate(self._for_muon):
-            if weight.grad is not None:
-                momentum = self._kept(f"1/{index}/momentum_buffer", weight)
-                muon_step(weight, weight.grad, momentum, rate, decay)
+    def take_over(self, old: "Optimisers") -> None:
+        """Go on from the optimisers of a smaller network. What is new has no momentum yet."""
+        self.plateau = old.plateau
+        for ours, theirs in zip(self._optimisers, old._optimisers, strict=True):
+            for name, before in old._weights.items():
+                weight = self._weights[name]
+                for moment, value in theirs.state.get(before, {}).items():
+                    grown = overlaid(torch.zeros_like(weight), value) if value.ndim else value
+                    ours.state[weight][moment] = grown
 
-    def _kept(self, name: str, like: Tensor) -> Tensor:
-        kept = self._state.get(name)
-        self._state[name] = torch.zeros_like(like) if kept is None else kept.to(like.dtype)
-        return self._state[name]
+
+def overlaid(large: Tensor, small: Tensor) -> Tensor:
+    """A copy of `large` whose first entries along each dimension are those of `small`."""
+    result, corner = large.clone(), tuple(map(slice, map(min, large.shape, small.shape)))
+    result[corner] = small[corner]
+    return result

@@ -1,14 +1,23 @@
 """The settings that all networks have. It needs no torch."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from stifel_factory.models.preset import Settings
 
 MAX_STEPS = 10**9
 MAX_PARAMETERS = 10**9
 _LARGEST_FACTOR = 1e30  # the optimisers compute in float32
+
+_Beta = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _split_pair(given: object) -> object:
+    parts = given.split(",") if isinstance(given, str) else given
+    if not (isinstance(parts, list | tuple) and len(parts) == 2):
+        raise ValueError("give two numbers, such as 0.9,0.98")
+    return parts
 
 
 class LoopSettings(Settings):
@@ -17,11 +26,14 @@ class LoopSettings(Settings):
     batch_size: int = Field(256, ge=1, le=100_000)
     """Rows a step, on each rank."""
     learning_rate: float = Field(3e-3, gt=0, le=_LARGEST_FACTOR)
-    """The highest that the schedule reaches."""
-    schedule: Literal["linear", "constant", "plateau"] = "linear"
-    """linear warms up and falls to 0; plateau halves when validation stalls six times."""
+    """The peak of the schedule."""
+    schedule: Literal["linear", "cosine", "constant", "plateau"] = "linear"
+    """linear and cosine warm up for 5% of the steps and then fall to 0; plateau halves the rate
+    when validation stalls six times."""
+    betas: Annotated[tuple[_Beta, _Beta], BeforeValidator(_split_pair)] = (0.9, 0.999)
+    """AdamW's two decay rates, such as 0.9,0.98."""
     weight_decay: float = Field(0.01, ge=0, le=_LARGEST_FACTOR)
-    """AdamW's, on matrices."""
+    """Decoupled weight decay, on matrices only."""
     clip: float = Field(1.0, ge=0, le=_LARGEST_FACTOR)
     """The largest norm of a gradient; 0 for no limit."""
     optimiser: Literal["adamw", "muon"] = "adamw"
@@ -45,7 +57,7 @@ class NetworkSettings(LoopSettings):
     """The depth."""
 
     def matrices_a_layer(self) -> int:
-        """Of width × width."""
+        """How many matrices of width × width a layer has."""
         return 12
 
     @model_validator(mode="after")

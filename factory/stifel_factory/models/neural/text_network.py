@@ -1,34 +1,32 @@
-"""A network on a corpus: its batches and its loss.
+"""A network that learns a corpus: its batches and its loss.
 
-The GPT and a user's own network each supply `logits`, and what `answering` asks of them.
+The GPT and a user's own network each supply `logits` and a `decoder`.
 """
 
 import math
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from stifel_factory.core.progress import log
+from stifel_factory.core.randomness import key
 from stifel_factory.models.folder import Job
 from stifel_factory.models.neural.answering import answer_rows, sample_lines
-from stifel_factory.models.neural.generation import Decoder
+from stifel_factory.models.neural.generation import Decoder, require_numbers
 from stifel_factory.models.neural.hardware import fast_precision
 from stifel_factory.models.neural.network import Network
+from stifel_factory.models.neural.optimisers import overlaid
 from stifel_factory.models.text.profile import PROFILE, CorpusProfile, training_rows
 from stifel_factory.models.text.settings import LanguageSettings
-from stifel_factory.models.text.tokenizer import END, UNKNOWN, Lines, TokenArray
+from stifel_factory.models.text.tokenizer import UNKNOWN, Lines, TokenArray
 from stifel_factory.models.training import Training
 from stifel_factory.tasks.base.predictor import Answers, Loss
-from stifel_factory.tasks.text.lines import Layout
-
-TokenBatch = tuple[TokenArray, TokenArray]
-"""Inputs and targets, each (rows, length)."""
+from stifel_factory.tasks.text.lines import Coordinates
 
 TOKENS_AT_ONCE = 8192
 
@@ -36,44 +34,58 @@ _UNSCORED = -100
 _VALIDATION_BATCHES = 4
 
 
+class TokenBatch(NamedTuple):
+    """Lines as a network is given them, with the next token at each place."""
+
+    inputs: TokenArray
+    """(rows, length)."""
+    targets: TokenArray
+    coordinates: Sequence[Coordinates] = ()
+    """For each row, if the network uses them."""
+
+
 class TextNetwork(Network):
     rows_at_once = 10_000
     needs_answer_length = True
+    max_length: int | None = None
+    """The most tokens in a line that it writes, if there is a limit."""
 
-    def __init__(self, settings: LanguageSettings, job: Job, profile: NDArray[np.uint8]) -> None:
+    def __init__(self, settings: LanguageSettings, job: Job, profile: CorpusProfile) -> None:
         super().__init__(settings, job)
-        self.settings, self.profile = settings, CorpusProfile.from_array(profile)
-        self.line_format, self.tokenizer = self.profile.line_format, self.profile.tokenizer
-        self.context = settings.context(self.profile)
-        self.register_buffer(PROFILE, torch.tensor(profile))
-        self._warned = False
+        self.settings, self.job, self.profile = settings, job, profile
+        self.line_format, self.tokenizer = profile.line_format, profile.tokenizer
+        self.context = settings.context(profile)
+        self.register_buffer(PROFILE, torch.tensor(profile.as_array()))
 
-    def logits(self, tokens: Tensor) -> Tensor:
-        """(rows, length) to (rows, length, vocab_size)."""
+    def logits(self, tokens: Tensor, coordinates: Sequence[Coordinates] = ()) -> Tensor:
+        """From (rows, length) tokens to (rows, length, vocab_size) logits of each next token."""
         raise NotImplementedError
 
-    def decoder(self, prompts: Tensor, length: int) -> Decoder:
-        """For up to `length` tokens after these prompts."""
+    def decoder(self, length: int, coordinates: Sequence[Coordinates] = ()) -> Decoder:
+        """A decoder for lines of up to `length` tokens."""
         raise NotImplementedError
 
-    def unscorable_reason(self, prompt: str, tokens: int, answer_tokens: int) -> str | None:
-        """Why it cannot take a prompt, as it reads it and of so many tokens, with its answer."""
+    def unscorable_reason(self, prompt: str, tokens: int) -> str | None:
+        """Why it cannot take a prompt, given as it reads it and with its number of tokens."""
         return None
 
     def rows_together(self, prompt_tokens: int, answer_tokens: int) -> int:
         """How many prompts are answered at once."""
         return max(1, TOKENS_AT_ONCE // prompt_tokens)
 
-    def layouts(self, lines: Tensor) -> list[Layout]:
-        """Of longhand lines. Nothing after a prompt is looked at."""
-        texts = (self.tokenizer.decode(line) for line in lines[:, 1:].tolist())
-        found = (self.line_format.layout(text[: text.find("=") + 1]) for text in texts)
-        return [layout for layout in found if layout]
+    def coordinates(self, prompts: pa.Array, length: int) -> list[Coordinates]:
+        """The coordinates of lines of `length` tokens, from their prompts alone."""
+        if not self.settings.uses_coordinates:
+            return []
+        return [self.line_format.coordinates(p, length - 1 - len(p)) for p in prompts.to_pylist()]
+
+    # Making and storing one
 
     @classmethod
     def for_training(cls, settings: LanguageSettings, training: Training) -> Self:
         if training.resumed:
-            return cls(settings, training.job, training.resumed.arrays[f"network/{PROFILE}"])
+            stored = training.resumed.arrays[f"network/{PROFILE}"]
+            return cls(settings, training.job, CorpusProfile.from_array(stored))
         profile = settings.profile(training_rows(training.dataset), training.job.recipe)
         for note in profile.notes:
             log.warning("%s", note)
@@ -85,11 +97,26 @@ class TextNetwork(Network):
                 profile.example_line,
                 "" if profile.longhand else "; --set scratchpad=false keeps them",
             )
-        return cls(settings, training.job, profile.as_array())
+        return cls(settings, training.job, profile)
 
     @classmethod
     def for_weights(cls, settings: LanguageSettings, job: Job, weights: dict[str, Tensor]) -> Self:
-        return cls(settings, job, weights[PROFILE].numpy())
+        return cls(settings, job, CorpusProfile.from_array(weights[PROFILE].numpy()))
+
+    def restore(self, weights: dict[str, Tensor]) -> None:
+        """The weights may be those of a smaller network. The profile stays this one's."""
+        own = self.stored()
+        fitted = {name: overlaid(own[name], weights[name]) for name in own.keys() & weights.keys()}
+        smaller = CorpusProfile.from_array(weights[PROFILE].cpu().numpy()) != self.profile
+        super().restore((own | fitted if smaller else weights) | {PROFILE: own[PROFILE]})
+
+    def extended(self, rows: pa.Table) -> Self:
+        profile = self.profile.extended(rows)
+        self.settings.require_fitting(profile)
+        torch.manual_seed(key(self.job.seed, "weights", profile.model_dump_json()) % 2**63)
+        network = type(self)(self.settings, self.job, profile).to(self.device)
+        network.restore(self.stored())
+        return network
 
     def report(self) -> dict[str, Any]:
         return self.profile.results()
@@ -100,80 +127,82 @@ class TextNetwork(Network):
         window = self.settings.window
         return math.ceil(batch_size * window / self.profile.mean_line) if window else batch_size
 
-    def forward(self, batch: pa.Table) -> Tensor:
-        lines = self._encode(batch)
-        if self.training:
-            self._warn_of_odd_lines(lines, batch.num_rows)
-        if self.settings.window:
-            examples = [self._windows(lines, self.settings.window)]
-        else:
-            examples = list(self._rows(lines, self.settings.mask))
+    def prepare(self, rows: pa.Table) -> list[TokenBatch] | None:
+        if self.line_format.extended(rows) is not self.line_format:
+            return None
+        prompts, answers = self.line_format.lines(rows)
+        lines = self.tokenizer.encode_lines(prompts, answers)
+        return self._batches(prompts, lines) if self.profile.covers(lines) else None
+
+    def forward(self, batches: list[TokenBatch]) -> Tensor:
         with fast_precision(self.device, self.settings.precision):
-            nats, count = self._nats(examples)
+            nats, count = self._nats(batches)
         return nats / max(count, 1)
 
-    def validation_loss(self, rows: pa.Table) -> float:
+    def validation_loss(self, rows: pa.Table) -> float | None:
+        prompts, lines = self._within_training(rows)
         repeats = _VALIDATION_BATCHES if self.settings.window else 1
-        return sum(float(self(rows)) for _ in range(repeats)) / repeats
+        if not len(prompts):
+            return None
+        return sum(float(self(self._batches(prompts, lines))) for _ in range(repeats)) / repeats
 
-    def _warn_of_odd_lines(self, lines: Lines, rows: int) -> None:
-        """The profile is of some shards only."""
-        values, lengths = lines.tokens
-        too_long = not self.settings.window and lengths.max(initial=0) > self.context
-        if not self._warned and (too_long or len(lengths) < rows or UNKNOWN in values):
-            self._warned = True
-            log.warning(
-                "Some training lines have a new symbol, or more than the %s tokens of the longest "
-                "line sampled at the start. They are left out or cut short.",
-                self.profile.longest_line,
-            )
+    def _within_training(self, rows: pa.Table) -> tuple[pa.Array, Lines]:
+        """The lines that have only known symbols, and fit the context of the training."""
+        if self.line_format.axes:
+            asked = self.line_format.prompts(rows["prompt"].combine_chunks()).to_pylist()
+            taken = [not self.line_format.unscorable_reason(prompt) for prompt in asked]
+            rows = rows.filter(pa.array(taken, pa.bool_()))
+        prompts, answers = self.line_format.lines(rows)
+        lines = self.tokenizer.encode_lines(prompts, answers)
+        fit = ~lines.tokens.have(UNKNOWN)
+        if not self.settings.window:
+            fit &= lines.tokens.lengths <= self.context
+        return prompts.filter(fit), lines.where(fit)
 
-    def _encode(self, batch: pa.Table) -> Lines:
-        if self.profile.longhand:  # a line that is cut short, or of another kind, has no layout
-            prompts = self.line_format.prompts(batch["prompt"].combine_chunks()).to_pylist()
-            batch = batch.filter(pa.array(list(map(self._fits_training, prompts)), pa.bool_()))
-        return self.tokenizer.encode_lines(*self.line_format.lines(batch))
-
-    def _fits_training(self, prompt: str) -> bool:
-        layout, longest = self.line_format.layout(prompt), self.profile.longest_line
-        return layout is not None and 1 + len(prompt) + layout.longest_answer <= longest
+    def _batches(self, prompts: pa.Array, lines: Lines) -> list[TokenBatch]:
+        if self.settings.window:
+            return [self._windows(lines, self.settings.window)]
+        if not self.settings.mask:
+            lines = lines._replace(given=0 * lines.given)
+        return [batch for _, batch in self._padded(prompts, lines)]
 
     def _windows(self, lines: Lines, window: int) -> TokenBatch:
-        """Windows at random places in the batch's lines, joined into a ring."""
+        """Windows at random places in the lines, which are joined into a ring."""
         (text, lengths), given = lines
         starts = torch.randint(len(text), (self.settings.batch_size, 1)).numpy()
         places = (starts + np.arange(window)) % len(text)
         targets = text[(places + 1) % len(text)]
-        scored = targets != UNKNOWN
         if self.settings.mask:
-            line_starts = np.repeat(np.cumsum(lengths) - lengths, lengths)
-            in_line = places - line_starts[places]
-            scored &= in_line >= np.repeat(given, lengths)[places] - 1
+            in_line = places - np.repeat(np.cumsum(lengths) - lengths, lengths)[places]
+            scored = in_line >= np.repeat(given, lengths)[places] - 1
             # Not an answer whose prompt is cut off by the window's start: nothing can predict it.
             scored &= in_line <= np.arange(window) + 1
-        return np.maximum(text[places], END), np.where(scored, targets, _UNSCORED)
+            targets = np.where(scored, targets, _UNSCORED)
+        return TokenBatch(text[places], targets)
 
-    def _rows(self, lines: Lines, answers_only: bool) -> Iterator[TokenBatch]:
-        """A line a row. Lines go with others of about their length, to save on padding."""
-        tokens, scored = lines._replace(given=lines.given * answers_only).padded()
+    def _padded(self, prompts: pa.Array, lines: Lines) -> Iterator[tuple[TokenArray, TokenBatch]]:
+        """A line a row, with the rows' numbers. Lines of about one length go together."""
+        tokens, scored = lines.padded()
         targets, lengths = np.where(scored, tokens[:, 1:], _UNSCORED), lines.tokens.lengths
-        readable = (tokens != UNKNOWN).all(axis=1)
         size_class = np.ceil(np.log2(lengths) * 1.25)
-        for size in np.unique(size_class[readable]):
-            [rows] = np.nonzero(readable & (size_class == size))
-            stop = lengths[rows].max()
-            for part in np.array_split(rows, _parts(len(rows), stop)):
-                kept = slice(max(0, stop - self.context), stop)
-                yield tokens[part, kept], targets[part, kept]
+        for size in np.unique(size_class):
+            [rows] = np.nonzero(size_class == size)
+            stop = int(lengths[rows].max())
+            kept = slice(max(0, stop - self.settings.window) if self.settings.window else 0, stop)
+            parts = min(len(rows), math.ceil(len(rows) * stop / TOKENS_AT_ONCE))
+            for part in np.array_split(rows, parts):
+                coordinates = self.coordinates(prompts.take(part), stop)
+                yield part, TokenBatch(tokens[part, kept], targets[part, kept], coordinates)
 
-    def _nats(self, examples: list[TokenBatch]) -> tuple[Tensor, int]:
-        total = torch.zeros((), device=self.device, requires_grad=True)  # even of no readable line
-        for inputs, targets in examples:
-            logits = self.logits(self.tensor(inputs)).flatten(0, 1).float()
+    def _nats(self, batches: list[TokenBatch]) -> tuple[Tensor, int]:
+        """The summed cross-entropy, and the number of tokens that it is taken on."""
+        total = torch.zeros((), device=self.device)
+        for inputs, targets, coordinates in batches:
+            logits = self.logits(self.tensor(inputs), coordinates).flatten(0, 1).float()
             total = total + functional.cross_entropy(
                 logits, self.tensor(targets).flatten(), reduction="sum"
             )
-        return total, sum(int((targets != _UNSCORED).sum()) for _, targets in examples)
+        return total, sum(int((batch.targets != _UNSCORED).sum()) for batch in batches)
 
     # Answering
 
@@ -184,14 +213,7 @@ class TextNetwork(Network):
         return sample_lines(self, count, seed)
 
     def cross_entropy(self, batch: pa.Table) -> Loss:
-        """Of the lines that fit the context of the training."""
-        lines = self._encode(batch)
-        if not self.settings.window:
-            lines = lines.where(lines.tokens.lengths <= self.context)
-        examples = list(self._rows(lines, answers_only=True))
-        nats, count = self._nats(examples)
-        return Loss(nats.item(), count, sum(len(inputs) for inputs, _ in examples))
-
-
-def _parts(rows: int, length: int) -> int:
-    return min(rows, math.ceil(rows * length / TOKENS_AT_ONCE))
+        prompts, lines = self._within_training(batch)
+        nats, count = self._nats([part for _, part in self._padded(prompts, lines)])
+        require_numbers(nats.clamp(max=0).view(1))  # an infinite loss is a true one, and NaN is not
+        return Loss(nats.item(), count, len(prompts))

@@ -1,7 +1,7 @@
-"""What a model takes from its training split before it starts: format, symbols and lengths."""
+"""A corpus's profile: the line format, symbols and lengths that a model takes from its rows."""
 
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,18 +14,34 @@ from stifel_factory.core.errors import UsageError
 from stifel_factory.core.randomness import shuffled
 from stifel_factory.core.recipe import Document, Recipe
 from stifel_factory.dataset import Dataset
-from stifel_factory.models.text.tokenizer import Tokenizer
-from stifel_factory.tasks.text.lines import LineFormat
+from stifel_factory.models.text.tokenizer import UNKNOWN, Lines, Tokenizer
+from stifel_factory.tasks.text.coordinates import GeneratorFormat, gives_coordinates
+from stifel_factory.tasks.text.lines import STEPS_MARKER, LineFormat
 from stifel_factory.tasks.text.task import CorpusTask, corpus_task
 
 PROFILE = "survey"
-"""Its name among the stored weights."""
+"""The profile's name among the stored weights."""
 
 _SHARDS_READ = 12
 # Rewriting takes Python's time for each row, so of a large corpus only a sample is rewritten.
 _MOST_ROWS_REWRITTEN = 20_000
 _SAMPLE_ROWS = 5000
 _EXAMPLE_PROMPTS = 100
+
+
+class FormatRequest(NamedTuple):
+    """How a model's settings want the lines written. The default is as they are stored."""
+
+    words: bool = False
+    steps: bool = False
+    scratchpad: bool = False
+    trace: bool = False
+    longhand: bool = False
+    padded: bool = True
+    coordinates: bool = False
+
+
+_AS_STORED = FormatRequest()
 
 
 class CorpusProfile(Document):
@@ -35,10 +51,12 @@ class CorpusProfile(Document):
     words: bool
     symbols: list[str]
     separator: bool = False
+    added_symbols: list[str] = Field(default_factory=list)
+    """Symbols that were met later. Their tokens come last, so that the others keep theirs."""
     longest_prompt: int
     longest_answer: int
     longest_number: int = 0
-    """In digits, of prompts and answers."""
+    """In digits, of prompts and answers. Under a generator's coordinates, the span of those."""
     mean_line: float
     answers_are_padded_numbers: bool
     example_prompts: list[str]
@@ -49,50 +67,59 @@ class CorpusProfile(Document):
     """On settings that these rows did not allow."""
 
     @classmethod
-    def of(
-        cls,
-        rows: pa.Table,
-        recipe: Recipe,
-        words: bool = False,
-        scratchpad: bool = False,
-        trace: bool = False,
-        longhand: bool = False,
-        padded: bool = True,
-    ) -> Self:
-        task, stored = corpus_task(recipe.task), _sample(rows) if scratchpad or longhand else rows
-        asked = stored["prompt"].combine_chunks()
-        sample = task.standardise(stored, recipe)
-        notes: list[str] = []
-        if longhand:
-            form = _longhand_of(task).fit_longhand(asked, recipe, padded)
-        else:
-            form, notes = task.line_format.fit(asked, sample, recipe, scratchpad, trace)
-        prompts, answers = form.lines(sample)
-        tokenizer = Tokenizer.of(prompts, answers, words, form.tidies_spacing, form.alphabet)
-        (_, lengths), given = tokenizer.encode_lines(prompts, answers)
+    def of(cls, rows: pa.Table, recipe: Recipe, request: FormatRequest = _AS_STORED) -> Self:
+        rewrites = request.scratchpad or request.longhand or request.coordinates
+        stored = _sample(rows) if rewrites else rows
+        sample = corpus_task(recipe.task).standardise(stored, recipe)
+        form, notes = _fit_format(sample, recipe, request)
+        prompts, answers = form.extended(sample).lines(sample)
+        tokenizer = Tokenizer.of(
+            prompts, answers, request.words, form.tidies_spacing, form.alphabet
+        )
+        lengths = tokenizer.encode_lines(prompts, answers).tokens.lengths
         shown = int(np.argsort(lengths, kind="stable")[len(lengths) * 3 // 4])  # not a trivial one
-        prompt, answer = prompts[shown].as_py(), answers[shown].as_py()
-        layouts = set(map(form.layout, prompts.to_pylist())) if longhand else ()
-        longest = [(lengths - given).max(), *(each.longest_answer for each in layouts if each)]
-        numbers = pc.split_pattern_regex(pa.concat_arrays([prompts, answers]), r"\D+").flatten()
+        separator = tokenizer.symbols[-1] * tokenizer.has_separator
         return cls(
             spelling=form.model_dump(),
-            longhand=longhand,
-            words=words,
+            longhand=type(form) is corpus_task(recipe.task).line_format.longhand,
+            words=request.words,
             symbols=tokenizer.symbols[1 : tokenizer.vocab_size - tokenizer.has_separator],
             separator=tokenizer.has_separator,
-            longest_prompt=int(given.max()) - 1,
-            longest_answer=int(max(longest)),
-            longest_number=pc.max(pc.binary_length(numbers)).as_py(),
+            **_measure(form, tokenizer, prompts, answers),
             mean_line=float(lengths.mean()),
-            answers_are_padded_numbers=bool(
-                pc.all(pc.ascii_is_decimal(answers)).as_py() and np.ptp(lengths - given) == 0
-            ),
-            example_prompts=asked[:_EXAMPLE_PROMPTS].to_pylist(),
+            example_prompts=stored["prompt"][:_EXAMPLE_PROMPTS].to_pylist(),
             stored_line=stored["prompt"][shown].as_py() + stored["answer"][shown].as_py(),
-            example_line=prompt + tokenizer.symbols[-1] * tokenizer.has_separator + answer,
+            example_line=prompts[shown].as_py() + separator + answers[shown].as_py(),
             notes=notes,
         )
+
+    def covers(self, lines: Lines) -> bool:
+        """Whether the lines have only known symbols, and are no longer than those measured."""
+        (values, lengths), given = lines
+        return bool(
+            UNKNOWN not in values
+            and given.max(initial=0) - 1 <= self.longest_prompt
+            and (lengths - given).max(initial=0) <= self.longest_answer
+        )
+
+    def extended(self, rows: pa.Table) -> Self:
+        """A profile that also covers these standardised rows. Every token keeps its number."""
+        form = self.line_format.extended(rows)
+        prompts, answers = form.lines(rows)
+        met = Tokenizer.of(prompts, answers, self.words, form.tidies_spacing).text_symbols
+        added = [*self.added_symbols, *sorted(set(met) - set(self.tokenizer.text_symbols))]
+        found = _measure(form, self._tokenizer(added), prompts, answers)
+        padded = found.pop("answers_are_padded_numbers") and self.answers_are_padded_numbers
+        return self.changed(
+            spelling=form.model_dump(),
+            added_symbols=added,
+            answers_are_padded_numbers=padded and found["longest_answer"] == self.longest_answer,
+            **{name: max(value, getattr(self, name)) for name, value in found.items()},
+        )
+
+    def changed(self, **fields: object) -> Self:
+        """A copy with other fields. Unlike model_copy, it drops the cached properties."""
+        return self.model_validate(self.model_dump() | fields)
 
     @property
     def longest_line(self) -> int:
@@ -104,12 +131,20 @@ class CorpusProfile(Document):
 
     @cached_property
     def line_format(self) -> LineFormat:
-        form = _longhand_of(self.task) if self.longhand else self.task.line_format
+        form = self.task.line_format
+        if "recipe" in self.spelling:
+            form = GeneratorFormat
+        elif self.longhand and form.longhand:
+            form = form.longhand
         return form.model_validate(self.spelling)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.symbols, self.words, self.separator, self.line_format.tidies_spacing)
+        return self._tokenizer(self.added_symbols)
+
+    def _tokenizer(self, added: list[str]) -> Tokenizer:
+        drops_spaces = self.line_format.tidies_spacing
+        return Tokenizer(self.symbols, self.words, self.separator, drops_spaces, added)
 
     def results(self) -> dict[str, Any]:
         """For the model's folder and the report: who chose the format of the lines."""
@@ -127,7 +162,7 @@ class CorpusProfile(Document):
 
 
 def training_rows(dataset: Dataset) -> pa.Table:
-    """Those that a profile is taken from."""
+    """The training rows of up to twelve shards, from which a first profile is taken."""
     # A user's generator may not bear threads, and a followed build may not have its shards yet.
     threads = 2 if dataset.spec.storage == "stored" and not dataset.is_followed else 0
     shards = ahead(partial(dataset.shard, split="train"), dataset.sample(_SHARDS_READ), threads)
@@ -136,13 +171,63 @@ def training_rows(dataset: Dataset) -> pa.Table:
     return rows
 
 
-def _longhand_of(task: CorpusTask) -> type[LineFormat]:
-    if not task.line_format.longhand:
-        raise UsageError(
-            f"{task.name} lines have no longhand form, so their tokens have no coordinates, which "
-            "positions=coupled and windowed need. Use another scheme, without longhand."
-        )
-    return task.line_format.longhand
+def _fit_format(
+    sample: pa.Table, recipe: Recipe, request: FormatRequest
+) -> tuple[LineFormat, list[str]]:
+    own, prompts = corpus_task(recipe.task).line_format, sample["prompt"].combine_chunks()
+    marker = STEPS_MARKER if request.steps and "steps" in sample.column_names else ""
+    if request.coordinates and not request.longhand and _has_own_coordinates(recipe, own):
+        answers = LineFormat(task=recipe.task, marker=marker).targets(sample)
+        written = pc.utf8_length(answers).to_numpy() + (not Tokenizer.mark_their_end(prompts))
+        lines = dict(zip(prompts.to_pylist(), written.tolist(), strict=True))
+        return GeneratorFormat.of(recipe, lines, marker), []
+    if request.longhand or request.coordinates:
+        if not own.longhand:
+            raise UsageError(
+                f"{recipe.generator} lines have no longhand form and no coordinates, which "
+                "positions=coupled and windowed need. Use another scheme without longhand, or "
+                "give a TextGenerator the method coordinates."
+            )
+        return own.longhand.fit_longhand(sample, recipe, request.padded), []
+    # Stored steps take the place of a scratchpad's.
+    form, notes = own.fit(prompts, sample, recipe, request.scratchpad and not marker, request.trace)
+    return form.model_copy(update={"marker": marker}), notes
+
+
+def _has_own_coordinates(recipe: Recipe, own: type[LineFormat]) -> bool:
+    try:
+        return gives_coordinates(recipe)
+    except UsageError as error:
+        if own.longhand:  # which needs no plugin
+            return False
+        raise UsageError(f"These positions need the generator's coordinates. {error}") from None
+
+
+def _measure(
+    form: LineFormat, tokenizer: Tokenizer, prompts: pa.Array, answers: pa.Array
+) -> dict[str, Any]:
+    """The fields of a profile that follow from the lengths of its lines."""
+    (_, lengths), given = tokenizer.encode_lines(prompts, answers)
+    longest_answer = int((lengths - given).max())
+    if isinstance(form, GeneratorFormat):
+        written = lengths - given + tokenizer.has_separator
+        lines = dict(zip(prompts.to_pylist(), written.tolist(), strict=True))
+        highest = max(form.coordinates(*line).max(initial=0) for line in lines.items())
+        longest_number = int(highest) - form.lowest
+    else:
+        numbers = pc.split_pattern_regex(pa.concat_arrays([prompts, answers]), r"\D+").flatten()
+        longest_number = pc.max(pc.binary_length(numbers)).as_py()
+        if form.axes:
+            layouts = filter(None, set(map(form.layout, prompts.to_pylist())))
+            longest_answer = max(longest_answer, *(layout.longest_answer for layout in layouts))
+    return {
+        "longest_prompt": int(given.max()) - 1,
+        "longest_answer": longest_answer,
+        "longest_number": longest_number,
+        "answers_are_padded_numbers": bool(
+            pc.all(pc.ascii_is_decimal(answers)).as_py() and np.ptp(lengths - given) == 0
+        ),
+    }
 
 
 def _sample(rows: pa.Table) -> pa.Table:

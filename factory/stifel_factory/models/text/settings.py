@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.models.neural.settings import LoopSettings
-from stifel_factory.models.text.profile import CorpusProfile
+from stifel_factory.models.text.profile import CorpusProfile, FormatRequest
 
 MAX_CONTEXT = 4096
 
@@ -28,12 +28,14 @@ class LanguageSettings(LoopSettings):
     """With scratchpad, learn to write steps before the result."""
     longhand: bool = False
     """Rewrite + - * in columns of any width, with their working. It overrides scratchpad."""
+    learn_steps: bool = True
+    """If the rows have the column steps, learn to write them before the answer."""
     precision: Literal["auto", "float32"] = "auto"
     """auto trains in bfloat16 where the hardware has it."""
 
     @property
-    def writes_longhand(self) -> bool:
-        return self.longhand
+    def uses_coordinates(self) -> bool:
+        return False
 
     @property
     def pads_longhand(self) -> bool:
@@ -43,11 +45,20 @@ class LanguageSettings(LoopSettings):
         self.profile(rows, recipe)
 
     def profile(self, rows: pa.Table, recipe: Recipe) -> CorpusProfile:
-        """Refuses settings that these training rows do not allow."""
-        words, longhand = self.tokens == "words", self.writes_longhand
-        found = CorpusProfile.of(
-            rows, recipe, words, self.scratchpad, self.trace, longhand, self.pads_longhand
+        """The profile of training rows. Settings that they do not allow are refused."""
+        request = FormatRequest(
+            words=self.tokens == "words",
+            steps=self.learn_steps,
+            scratchpad=self.scratchpad,
+            trace=self.trace,
+            longhand=self.longhand,
+            padded=self.pads_longhand,
+            coordinates=self.uses_coordinates,
         )
+        self.require_fitting(found := CorpusProfile.of(rows, recipe, request))
+        return found
+
+    def require_fitting(self, found: CorpusProfile) -> None:
         if self.mask and 0 < self.window < found.longest_prompt:
             raise UsageError(
                 f"Under the mask the window must hold a prompt: {found.longest_prompt} tokens."
@@ -59,7 +70,6 @@ class LanguageSettings(LoopSettings):
             )
         if (context := self.context(found)) > MAX_CONTEXT:
             raise UsageError(f"Lines reach {context:,} tokens, and the limit is {MAX_CONTEXT:,}.")
-        return found
 
     def context(self, profile: CorpusProfile) -> int:
         """The most tokens that the network is given in training."""
@@ -69,6 +79,8 @@ class LanguageSettings(LoopSettings):
     def _scratchpad_is_characters(self) -> Self:
         if self.scratchpad and (self.tokens == "words" or self.constrained):
             raise ValueError("tokens=words and constrained need scratchpad=false")
-        if self.writes_longhand and (self.tokens == "words" or self.constrained):
-            raise ValueError("longhand lines cannot have tokens=words or constrained")
+        if (self.longhand or self.uses_coordinates) and (
+            self.tokens == "words" or self.constrained
+        ):
+            raise ValueError("longhand and coordinates cannot have tokens=words or constrained")
         return self

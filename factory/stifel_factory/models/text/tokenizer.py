@@ -1,4 +1,4 @@
-"""Text to tokens and back, a column at a time."""
+"""The tokenizer, which turns whole columns of text into tokens."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -28,7 +28,7 @@ _SHARDS_READ = 12
 
 
 class Tokens(NamedTuple):
-    """Rows of different lengths, one after the other."""
+    """The tokens of rows of different lengths, one row after the other."""
 
     values: TokenArray
     lengths: TokenArray
@@ -41,20 +41,20 @@ class Tokens(NamedTuple):
         return matrix
 
     def have(self, token: int) -> NDArray[np.bool_]:
-        """For each row."""
+        """Whether each row has the token."""
         so_far = np.concatenate([[0], np.cumsum(self.values == token)])
         ends = np.cumsum(self.lengths)
         return np.asarray(so_far[ends] > so_far[ends - self.lengths])
 
     def take(self, rows: NDArray[np.intp]) -> "Tokens":
-        """`rows` must rise."""
+        """The rows with these numbers, which must be in rising order."""
         wanted = np.zeros(len(self.lengths), bool)
         wanted[rows] = True
         return Tokens(self.values[np.repeat(wanted, self.lengths)], self.lengths[rows])
 
 
 class Lines(NamedTuple):
-    """Each is END, a prompt and its answer."""
+    """Encoded lines. Each is END, a prompt and its answer."""
 
     tokens: Tokens
     given: TokenArray
@@ -81,15 +81,20 @@ class Tokenizer:
         words: bool = False,
         separator: bool = False,
         drops_spaces: bool = False,
+        added: Sequence[str] = (),
     ) -> None:
         """`separator` adds a token after each prompt, for prompts that do not mark their end."""
-        self.symbols = ["\n", *symbols, *[SEPARATOR] * separator]
-        self._known, self._words, self.has_separator = list(symbols), words, separator
+        self.symbols = ["\n", *symbols, *[SEPARATOR] * separator, *added]
+        self.text_symbols, self._words, self.has_separator = [*symbols, *added], words, separator
+        self._separator = 1 + len(symbols)
+        # The token of each text symbol, and last that of any other.
+        later = range(self._separator + separator, self.vocab_size)
+        self._tokens = np.array([*range(1, self._separator), *later, UNKNOWN])
         self._drops_spaces = words and drops_spaces
 
     @classmethod
     def fit(cls, dataset: Dataset | PathLike, words: bool = False) -> Self:
-        """For the symbols in up to 12 shards of a corpus."""
+        """A tokenizer for the symbols in up to 12 shards of a corpus."""
         dataset = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
         rows = pa.concat_tables(map(dataset.shard, dataset.sample(_SHARDS_READ)))
         if not {"prompt", "answer"} <= set(rows.column_names):
@@ -110,7 +115,15 @@ class Tokenizer:
             symbols = set(_split_words(both, drops_spaces).flatten().unique().to_pylist())
         else:
             symbols = {*map(chr, np.flatnonzero(np.bincount(_code_points(both)))), *alphabet}
-        return cls(sorted(symbols), words, not _mark_their_end(prompts), drops_spaces)
+        return cls(sorted(symbols), words, not cls.mark_their_end(prompts), drops_spaces)
+
+    @staticmethod
+    def mark_their_end(prompts: pa.Array) -> bool:
+        """Whether all prompts end in one symbol that comes nowhere before, as = does."""
+        if not (last := prompts[0].as_py()[-1:]) or last.isalnum():
+            return False
+        once = pc.equal(pc.count_substring(prompts, last), 1)
+        return bool(pc.all(pc.and_(pc.ends_with(prompts, last), once)).as_py())
 
     @property
     def vocab_size(self) -> int:
@@ -132,8 +145,8 @@ class Tokenizer:
     def encode_column(self, texts: pa.Array) -> Tokens:
         if self._words:
             words = _split_words(texts, self._drops_spaces)
-            found = pc.index_in(words.flatten(), pa.array(self._known, pa.string()))
-            values = pc.add(found, 1).fill_null(UNKNOWN).to_numpy().astype(np.int64)
+            found = pc.index_in(words.flatten(), pa.array(self.text_symbols, pa.string()))
+            values = self._tokens[found.fill_null(-1).to_numpy()]
             return Tokens(values, words.value_lengths().to_numpy().astype(np.int64))
         values = self._by_code_point.take(_code_points(texts), mode="clip")
         return Tokens(values, pc.utf8_length(texts).to_numpy().astype(np.int64))
@@ -145,7 +158,7 @@ class Tokenizer:
         starts = np.cumsum(lengths) - lengths
         values = np.full(lengths.sum(), END)
         if self.has_separator:
-            values[starts + given - 1] = self.vocab_size - 1
+            values[starts + given - 1] = self._separator
         for part, first in ((asked, starts + 1), (answered, starts + given)):
             shift = np.repeat(first - np.cumsum(part.lengths) + part.lengths, part.lengths)
             values[np.arange(len(shift)) + shift] = part.values
@@ -156,10 +169,10 @@ class Tokenizer:
 
     @cached_property
     def _by_code_point(self) -> TokenArray:
-        """Its last place stands for every larger code point."""
-        codes = list(map(ord, self._known))
+        """The token of each code point. The last entry stands for every larger one."""
+        codes = list(map(ord, self.text_symbols))
         table = np.full(max(codes, default=0) + 2, UNKNOWN)
-        table[codes] = range(1, 1 + len(codes))
+        table[codes] = self._tokens[:-1]
         return table
 
 
@@ -170,11 +183,3 @@ def _code_points(texts: pa.Array) -> NDArray[np.uint32]:
 def _split_words(texts: pa.Array, drops_spaces: bool) -> pa.ListArray:
     word = re.compile(r"\w+|\S" if drops_spaces else r"\w+|\S|\s")
     return pa.array(list(map(word.findall, texts.to_pylist())), pa.list_(pa.string()))
-
-
-def _mark_their_end(prompts: pa.Array) -> bool:
-    """Whether all end in one symbol that comes nowhere before, as = does."""
-    if not (last := prompts[0].as_py()[-1:]) or last.isalnum():
-        return False
-    once = pc.equal(pc.count_substring(prompts, last), 1)
-    return bool(pc.all(pc.and_(pc.ends_with(prompts, last), once)).as_py())

@@ -9,17 +9,16 @@ Every number is written units first, and the last number of a line is its result
 
 A token has coordinates on up to four axes: its place in an operand, the step of the working, its
 column in that step, and its place in a product's result. They follow from the operator and the
-operands' lengths alone.
+operands' lengths alone. The base is the one, from 2 to 10, in which the stored answers are right.
 """
 
 import re
 import string
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.core.recipe import Recipe
@@ -32,7 +31,7 @@ _AXES = {"+": 1, "-": 3, "*": 4}
 
 
 class Shape(NamedTuple):
-    """All of a prompt that its layout may depend on."""
+    """A prompt's operator and the lengths of its operands, which fix its layout."""
 
     operator: str
     left: int
@@ -49,9 +48,6 @@ class Shape(NamedTuple):
             return 2 * self.right * (self.left + 2) + self.longest_number
         return self.longest_number if self.operator == "+" else 2 * self.longest_number + 2
 
-    def coordinates(self) -> Coordinates:
-        return _coordinates(self)
-
 
 class LonghandFormat(ExpressionFormat):
     language = LANGUAGE
@@ -60,20 +56,30 @@ class LonghandFormat(ExpressionFormat):
     operators: str
     padded: bool
     """Whether the operands of a sum or difference have one width, and a sum one digit more."""
+    base: int = 10
 
     @classmethod
-    def fit_longhand(cls, prompts: pa.Array, recipe: Recipe, padded: bool) -> Self:
-        parts = pc.extract_regex(prompts, _PROMPT.pattern)
-        if parts.null_count:
-            odd = prompts.filter(parts.is_null())[0].as_py()
-            raise UsageError(
-                "Longhand is written for one +, - or * between two numbers without a sign, and "
-                f"this corpus has {shorten(odd)!r}. Build one such as "
-                "`factory build math --set operators=+- --set lengths=1:6`, or use --preset tuned."
-            )
-        operators = "".join(sorted(parts.field("operator").unique().to_pylist()))
-        rewriting = {"scratchpad": True, "trace": True, "reversed": True}
-        return cls(task=recipe.task, operators=operators, padded=padded, **rewriting)
+    def fit_longhand(cls, sample: pa.Table, recipe: Recipe, padded: bool) -> Self:
+        rewriting: dict[str, Any] = {"scratchpad": True, "trace": True, "reversed": True}
+        return cls(task=recipe.task, operators="", padded=padded, **rewriting).extended(sample)
+
+    def extended(self, rows: pa.Table) -> Self:
+        """Refuses rows whose working would contradict their stored answer."""
+        lines = list(map(_parse, rows["prompt"].to_pylist(), rows["answer"].to_pylist()))
+        operators = "".join(sorted({*self.operators, *(line.operator for line in lines)}))
+        # A sum has no working, so until there is another operator the base is still open.
+        bases = [self.base] if self.operators.strip("+") else range(10, 1, -1)
+        for base in bases:
+            if all(line.fits(base, operators) for line in lines):
+                if (operators, base) == (self.operators, self.base):
+                    return self
+                return self.model_copy(update={"operators": operators, "base": base})
+        odd = next(line for line in lines if not line.fits(bases[0], operators))
+        where = f"base {bases[0]}" if len(bases) == 1 else "one base from 2 to 10"
+        raise UsageError(
+            f"Longhand works out plain arithmetic in {where}, and its working would contradict "
+            f"the stored answer of {shorten(odd)}. Use --preset tuned, which learns any answers."
+        )
 
     @property
     def axes(self) -> int:
@@ -88,6 +94,9 @@ class LonghandFormat(ExpressionFormat):
         if (found := _PROMPT.match(prompt)) and found["operator"] in self.operators:
             return Shape(found["operator"], len(found["left"]), len(found["right"]), self.axes)
         return None
+
+    def coordinates(self, prompt: str, written: int) -> Coordinates:
+        return _coordinates(self.layout(prompt))
 
     def prompts(self, asked: pa.Array) -> pa.Array:
         return pa.array(list(map(self._prompt, asked.to_pylist())), pa.string())
@@ -104,35 +113,76 @@ class LonghandFormat(ExpressionFormat):
         return f"{left.zfill(width)[::-1]}{found['operator']}{right.zfill(width)[::-1]}="
 
     def _working(self, asked: str, stored: str) -> str:
-        """It ends in the stored result, even if that is not the arithmetical one."""
-        try:
-            result = int(stored.rpartition("=")[2])
-        except ValueError:
-            raise UsageError(
-                f"Longhand ends in a whole number, and {shorten(asked + stored)!r} does not."
-            ) from None
-        if not (found := _PROMPT.match(asked)):
-            return stored
-        left, right = int(found["left"]), int(found["right"])
-        if found["operator"] == "*":
-            return _long_multiplication(left, right, result)
-        width = len(str(max(left, right))) + 1
-        if result < 0:
-            return f"{_units_first(result % 10**width, width)}={_units_first(result, width)}"
-        return _units_first(result, width if self.padded or found["operator"] == "-" else 0)
+        """What is written after a prompt. It ends in the stored result."""
+        line = _parse(asked, stored)
+        digits = line.result.lstrip("-")
+        if line.operator == "*" and line.is_written_in(self.base):
+            steps = _long_multiplication(line.left, line.right, self.base)
+            return f"{steps}={_units_first(line.result, len(line.left) + len(line.right))}"
+        width = max(len(line.left), len(line.right)) + 1
+        if digits != line.result and line.is_written_in(self.base):
+            complement = _in_base(-int(digits, self.base) % self.base**width, self.base)
+            return f"{_units_first(complement, width)}={_units_first(line.result, width)}"
+        return _units_first(line.result, width if self.padded or line.operator == "-" else 0)
 
 
-def _long_multiplication(left: int, right: int, result: int) -> str:
-    width, total, steps = len(str(left)) + 1, 0, []
-    for digit in _units_first(right, 0):
-        partial = left * int(digit)
-        total = total // 10 + partial
-        steps.append(f"{_units_first(partial, width)}={_units_first(total, width)}")
-    return f"{'+'.join(steps)}={_units_first(result, width + len(steps) - 1)}"
+class StoredLine(NamedTuple):
+    """A stored row. Its numbers are text without leading zeros, since their base is not known."""
+
+    left: str
+    operator: str
+    right: str
+    result: str
+
+    def __str__(self) -> str:
+        return f"{self.left}{self.operator}{self.right}={self.result}"
+
+    def is_written_in(self, base: int) -> bool:
+        return max(self.left + self.right + self.result) < chr(ord("0") + base)
+
+    def fits(self, base: int, operators: str) -> bool:
+        """Whether it can be written in longhand, in a corpus that has these operators."""
+        if operators == "+":  # there is no working, so any result will do that fits the columns
+            return self.result.isdigit() and len(self.result) <= 1 + max(map(len, self[::2]))
+        if not self.is_written_in(base):
+            return False
+        apply = LANGUAGE.binary[self.operator].apply
+        return apply(int(self.left, base), int(self.right, base)) == int(self.result, base)
 
 
-def _units_first(number: int, width: int) -> str:
-    return "-" * (number < 0) + str(abs(number)).zfill(width)[::-1]
+def _parse(asked: str, stored: str) -> StoredLine:
+    if not (found := _PROMPT.match(asked)):
+        raise UsageError(
+            "Longhand is written for one +, - or * between two numbers without a sign, and "
+            f"this corpus has {shorten(asked)!r}. Build one such as "
+            "`factory build math --set operators=+- --set lengths=1:6`, or use --preset tuned."
+        )
+    try:
+        result = str(int(stored.rpartition("=")[2]))
+    except ValueError:
+        raise UsageError(
+            f"Longhand ends in a whole number, and {shorten(asked + stored)!r} does not."
+        ) from None
+    left, right = (found[side].lstrip("0") or "0" for side in ("left", "right"))
+    return StoredLine(left, found["operator"], right, result)
+
+
+def _long_multiplication(left: str, right: str, base: int) -> str:
+    value, total, steps = int(left, base), 0, []
+    for digit in reversed(right):
+        partial = value * int(digit)
+        total = total // base + partial
+        numbers = (_units_first(_in_base(n, base), len(left) + 1) for n in (partial, total))
+        steps.append("=".join(numbers))
+    return "+".join(steps)
+
+
+def _in_base(number: int, base: int) -> str:
+    return str(number) if base == 10 else np.base_repr(number, base)
+
+
+def _units_first(number: str, width: int) -> str:
+    return "-" * number.startswith("-") + number.lstrip("-").zfill(width)[::-1]
 
 
 @lru_cache(64)

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from stifel_factory.models.gpt.positions.base import Positions, Window, stacked
+from stifel_factory.models.gpt.positions import Positions, Window, stacked
 from stifel_factory.tasks.text.lines import ABSENT, Coordinates
 
 _GAIN = 10  # a bias must reach several nats, which Adam's steps would take too long to add up to
@@ -82,13 +82,14 @@ def _earlier_neighbours(coordinates: Coordinates, window: int) -> NDArray[np.int
     has, axes = coordinates != ABSENT, coordinates.shape[1]
     kinds, kind_of = np.unique(has, axis=0, return_inverse=True)
     moves = np.array(list(product(range(-window, window + 1), repeat=axes)))
-    strides = (int(coordinates.max()) + window + 1) ** np.arange(axes)
+    extents = coordinates.max(0, initial=0) - coordinates.min(0, initial=0, where=has) + window + 1
+    strides = np.cumprod([1, *extents[:-1].tolist()])
     found = [np.empty((2, 0), np.int64)]
-    for generation, seen in product(range(len(kinds)), repeat=2):
-        if not (shared := kinds[generation] & kinds[seen]).any():
+    for seeing, seen in product(range(len(kinds)), repeat=2):
+        if not (shared := kinds[seeing] & kinds[seen]).any():
             continue
         cells, steps = coordinates @ (strides * shared), np.unique(moves @ (strides * shared))
-        queries, keys = np.flatnonzero(kind_of == generation), np.flatnonzero(kind_of == seen)
+        queries, keys = np.flatnonzero(kind_of == seeing), np.flatnonzero(kind_of == seen)
         keys = keys[np.argsort(cells[keys])]
         wanted = (cells[queries, None] + steps).ravel()
         first = np.searchsorted(cells[keys], wanted)
