@@ -24,6 +24,7 @@ from stifel_factory.tasks.base.task import (
     Task,
     find_task,
 )
+from stifel_factory.tasks.text.algorithms import Algorithms
 from stifel_factory.tasks.text.gcd import Gcd
 from stifel_factory.tasks.text.generator import TextGenerator
 from stifel_factory.tasks.text.importer import TextImporter
@@ -137,7 +138,7 @@ class CorpusTask(Task):
 class TextTask(CorpusTask):
     name = "text"
     importer = TextImporter
-    generators = (Modular, Gcd)
+    generators = (Modular, Gcd, Algorithms)
 
 
 def corpus_task(name: str) -> CorpusTask:
