@@ -40,7 +40,7 @@ class Algorithms(TextGenerator):
     def example(self, index: int, rng: Rng) -> Example:
         length, base = rng.within(self.lengths), self._base
         numbers = [rng.below(base**length) for _ in range(self._count)]
-        if self.function == "increment" and rng.below(2):  # a long carry is rare by chance
+        if self.function == "increment" and length > 2 and rng.below(2):  # carry far, on purpose
             run = base ** rng.between(1, length + 1)
             numbers[0] += run - 1 - numbers[0] % run
         # Operands are one digit narrower than their sum, however many there are.
