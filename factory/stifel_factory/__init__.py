@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from stifel_factory.jobs.build import build
     from stifel_factory.jobs.export import export
     from stifel_factory.jobs.importing.job import import_file
+    from stifel_factory.jobs.merge import merge
     from stifel_factory.jobs.verify import verify
+    from stifel_factory.models.inspection import inspect
     from stifel_factory.models.text.collate import collate
     from stifel_factory.models.text.tokenizer import Tokenizer
     from stifel_factory.models.train import train
@@ -50,8 +52,10 @@ __all__ = [
     "explain",
     "export",
     "import_file",
+    "inspect",
     "keygen",
     "load_model",
+    "merge",
     "open_dataset",
     "register",
     "run",
@@ -65,6 +69,8 @@ _HOMES = {
     "FactoryError": "core.errors",
     "UsageError": "core.errors",
     "build": "jobs.build",
+    "merge": "jobs.merge",
+    "inspect": "models.inspection",
     "keygen": "shards.signature",
     "triples": "tasks.triples.stifel",
     "verify": "jobs.verify",

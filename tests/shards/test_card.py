@@ -5,9 +5,8 @@ import shutil
 import pytest
 import yaml
 
-from stifel_factory import build, verify
+from stifel_factory import build, inspect, verify
 from stifel_factory.dataset import Dataset
-from stifel_factory.jobs.inspection import summarise
 from stifel_factory.shards.card import updated_card
 from stifel_factory.shards.folder import Folder
 from support import ROOT
@@ -52,7 +51,7 @@ def build_again(folder):
     build("math", manifest.range, folder, options=options, seed=manifest.recipe.seed)
 
 
-@pytest.mark.parametrize("use", [verify, summarise, build_again])
+@pytest.mark.parametrize("use", [verify, inspect, build_again])
 def test_a_card_that_leaks_is_mended_by_any_use(use, released, load):
     card, digest = released / "README.md", Dataset(released).digest
     card.write_text(card.read_text() + "My own words.\n")

@@ -17,6 +17,8 @@ from stifel_factory import (
     evaluate,
     export,
     import_file,
+    inspect,
+    merge,
     open_dataset,
     train,
     verify,
@@ -195,3 +197,25 @@ def test_the_server_restarts_in_mid_build(s3, url, short_lease, monkeypatch, req
     assert (job.returncode, errors.splitlines()[-1][:31]) == (1, "Error: Cannot reach the storage")
     assert build_again().digest == digest
     assert verify(url).ok
+
+
+def test_merge_copies_between_disks_and_buckets(s3, url, pristine, tmp_path):
+    parts = [f"{url}/part", tmp_path / "part"]
+    for number, part in enumerate(parts, 1):
+        build("stifel", "1:+250k", part, part=(number, 2))
+    assert merge(parts, f"{url}/whole").digest == pristine.digest
+    merge(f"{url}/whole", f"{url}/copy")
+    assert merge(f"{url}/copy", tmp_path / "copy").digest == pristine.digest
+    assert verify(tmp_path / "copy").ok
+    with pytest.raises(UsageError, match="outside it"):
+        merge(f"{url}/whole", f"{url}/whole/data")
+    with pytest.raises(UsageError, match="inside the dataset"):
+        build("stifel", "1:+10", f"{url}/whole/data/more")
+
+
+def test_inspect_tells_a_live_writer_from_a_dead_one(stalled, url, short_lease):
+    job = stalled[0]
+    assert (inspect(url)["running"], inspect(url)["shards_done"]) == (True, 1)
+    job.kill()
+    job.wait()
+    assert inspect(url)["running"] is False

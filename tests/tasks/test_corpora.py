@@ -6,10 +6,9 @@ from fractions import Fraction
 
 import pytest
 
-from stifel_factory import UsageError, build, evaluate
+from stifel_factory import UsageError, build, evaluate, inspect
 from stifel_factory.core.randomness import permuted_pairs
 from stifel_factory.core.ranges import RowRange
-from stifel_factory.jobs.inspection import summarise
 from stifel_factory.tasks.arithmetic import language as arithmetic
 from stifel_factory.tasks.base.registry import find_generator
 from stifel_factory.tasks.boolean import language as boolean
@@ -172,7 +171,7 @@ def test_the_default_boolean_test_is_varied_and_balanced(seed):
 @pytest.mark.parametrize("name", ["math", "boolean"])
 def test_a_folder_of_the_former_default_names_the_option_that_goes_on_with_it(name, tmp_path):
     build(name, "1:+100", tmp_path, options={"holdout": "original"})
-    assert summarise(tmp_path)["recipe"]["options"] == {}
+    assert inspect(tmp_path)["recipe"]["options"] == {}
     with pytest.raises(UsageError, match="holdout is original, not disjoint") as refusal:
         build(name, "1:+200", tmp_path)
     advised = dict(re.findall(r"--set (\w+)=(\w+)", str(refusal.value)))
@@ -246,7 +245,7 @@ def test_scores_and_inspect_count_twins_among_the_unseen(name, options, tmp_path
     )
     assert scores["seen"]["rows"] + scores["unseen"]["rows"] == len(tested)
     share = len(twins) / len(tested)
-    assert scores["share_twins"] == summarise(data)["twins_in_training"]["test"] == share
+    assert scores["share_twins"] == inspect(data)["twins_in_training"]["test"] == share
 
 
 def test_options_that_leave_no_expression():
@@ -255,7 +254,7 @@ def test_options_that_leave_no_expression():
 
 
 def test_inspect_counts_classes_and_what_training_saw(tmp_path):
-    metadata = summarise(build("math", out=tmp_path, options={"holdout": "original"}).path)
+    metadata = inspect(build("math", out=tmp_path, options={"holdout": "original"}).path)
     rows = corpus("math", holdout="original")
     trained = {row["prompt"] for row in rows if row["split"] == "train"}
     seen = sum(row["prompt"] in trained for row in rows if row["split"] == "validation")

@@ -1,10 +1,14 @@
 import textwrap
+from datetime import timedelta
 from typing import Any
 
 import click
 
 from stifel_factory.cli import common
 from stifel_factory.core.errors import shorten
+
+Description = dict[str, Any]
+Rows = list[tuple[str, object]]
 
 
 @click.command("inspect")
@@ -13,42 +17,92 @@ from stifel_factory.core.errors import shorten
 @common.plugin_option
 @common.json_option
 def command(path: str, every_shard: bool, as_json: bool) -> None:
-    """Show a dataset's recipe, range, size, digest, class counts and first rows."""
-    from stifel_factory.core.progress import format_bytes
+    """Describe a dataset or a model, or show how far its job has come.
+
+    Of a dataset it shows the recipe, range, size, digest, class counts and first rows. Of an
+    unfinished build or training it shows what is done, whether it is running, and the time left.
+    """
+    from stifel_factory.models.inspection import inspect
+
+    found = inspect(path, every_shard)
+    if found["type"] == "model":
+        lines = common.table(_model_rows(found))
+    elif found["complete"]:
+        lines = _dataset_lines(found)
+    else:
+        done = f"{found['shards_done']:,} of {common.count(found['shards_total'], 'shard')}"
+        lines = common.table([*_recipe_rows(found), *_progress_rows(found, done)])
+    common.report(as_json, found, lines)
+
+
+def _recipe_rows(found: Description) -> Rows:
     from stifel_factory.core.recipe import Recipe
-    from stifel_factory.jobs.inspection import summarise
 
-    metadata = summarise(path, every_shard)
-    size = format_bytes(metadata["bytes"]) if metadata["storage"] == "stored" else "virtual"
-    shards = common.count(metadata["shards"], "shard")
-    lines = common.table(
-        [
-            ("recipe", Recipe(**metadata["recipe"])),
-            ("range", f"{shorten(metadata['start'])}:{shorten(metadata['stop'])}"),
-            ("size", f"{common.count(metadata['rows'], 'row')} in {shards}, {size}"),
-            ("digest", metadata["digest"]),
-            ("signed by", metadata["public_key"] or "nobody"),
-        ]
-    )
-    lines += _class_lines(metadata)
-    first_rows = metadata["first_rows"]
+    bounds = found["range"].split(":") if "range" in found else (found["start"], found["stop"])
+    return [("recipe", Recipe(**found["recipe"])), ("range", ":".join(map(shorten, bounds)))]
+
+
+def _progress_rows(found: Description, done: str) -> Rows:
+    left = found["seconds_left"]
+    state = "running" if found["running"] else "stopped; run the same command again to go on"
+    return [
+        ("state", f"incomplete, {state}"),
+        ("done", done),
+        ("time left", "not known yet" if left is None else f"about {timedelta(0, round(left))}"),
+    ]
+
+
+def _model_rows(found: Description) -> Rows:
+    rows: Rows = []
+    if "kind" in found:
+        rows += [("model", f"{found['kind']}, preset {found['preset']}, seed {found['seed']}")]
+        rows += _recipe_rows(found)
+    if found["complete"]:
+        rows += [("data digest", found["data_digest"])]
+    else:
+        done = common.count(found["rows_seen"], "row")
+        if found["steps_total"]:
+            done = (
+                f"{found['steps_done']:,} of {common.count(found['steps_total'], 'step')}, {done}"
+            )
+        rows += _progress_rows(found, done)
+    figures = found["results" if found["complete"] else "metrics"]
+    return rows + [
+        (name.replace("_", " "), f"{value:,.6g}" if isinstance(value, float) else f"{value:,}")
+        for name, value in figures.items()
+        if type(value) in (int, float) and (found["complete"] or name not in ("step", "rows_seen"))
+    ]
+
+
+def _dataset_lines(found: Description) -> list[str]:
+    from stifel_factory.core.progress import format_bytes
+
+    size = format_bytes(found["bytes"]) if found["storage"] == "stored" else "virtual"
+    shards = common.count(found["shards"], "shard")
+    summary = [
+        *_recipe_rows(found),
+        ("size", f"{common.count(found['rows'], 'row')} in {shards}, {size}"),
+        ("digest", found["digest"]),
+        ("signed by", found["public_key"] or "nobody"),
+    ]
+    first_rows = found["first_rows"]
     cells = [[shorten(value, 40) for value in row.values()] for row in first_rows]
-    lines += ["", *common.table([list(first_rows[0]), *cells])]
-    common.report(as_json, metadata, lines)
+    rows = common.table([list(first_rows[0]), *cells])
+    return [*common.table(summary), *_class_lines(found), "", *rows]
 
 
-def _class_lines(metadata: dict[str, Any]) -> list[str]:
+def _class_lines(found: Description) -> list[str]:
     lines = []
-    if 0 < metadata["counted_rows"] < metadata["rows"]:
-        lines += ["", f"In a sample of {metadata['counted_rows']:,} rows (--all counts every row):"]
-    for column, counts in metadata["counts"].items():
+    if 0 < found["counted_rows"] < found["rows"]:
+        lines += ["", f"In a sample of {found['counted_rows']:,} rows (--all counts every row):"]
+    for column, counts in found["counts"].items():
         listed = "  ".join(f"{common.one_line(value)}\0{n:,}" for value, n in counts.items())
         wrapped = textwrap.fill(f"{column}:  {listed}", 100, subsequent_indent="  ")
         lines += ["", wrapped.replace("\0", " ")]  # a value and its count stay on one line
-    if seen := metadata["seen_in_training"]:
+    if seen := found["seen_in_training"]:
         shares = ", ".join(f"{share:.2%} of {split}" for split, share in seen.items())
         lines += ["", f"seen in training: {shares}"]
-    if twins := metadata["twins_in_training"]:
+    if twins := found["twins_in_training"]:
         shares = ", ".join(f"{share:.2%} of {split}" for split, share in twins.items())
         lines.append(f"unseen, but a twin (b+a for a+b) is in training: {shares}")
     return lines

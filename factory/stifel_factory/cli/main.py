@@ -21,6 +21,7 @@ from stifel_factory.cli import (
     inspect,
     keygen,
     listing,
+    merge,
     predict,
     run,
     train,
@@ -31,6 +32,7 @@ from stifel_factory.core.errors import FactoryError
 
 _COMMANDS = (
     build,
+    merge,
     verify,
     keygen,
     listing,

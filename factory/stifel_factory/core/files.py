@@ -116,7 +116,7 @@ def replace_atomically(path: Path, content: bytes, staging: Path) -> None:
 def sole_writer(folder: Path) -> Iterator[None]:
     """Create `folder` and hold its lock, which the system frees when the process dies."""
     created = not folder.exists()
-    lock = FileLock(folder / LOCK, timeout=0)
+    lock = FileLock(folder / LOCK, timeout=0.25)  # `has_writer` holds it for an instant
     with explain_os_errors(folder):
         if created or not os.listdir(folder):
             refuse_owned_place(folder)
@@ -133,6 +133,20 @@ def sole_writer(folder: Path) -> Iterator[None]:
                     (folder / LOCK).unlink()
                     folder.rmdir()
             lock.release()
+
+
+def has_writer(folder: Path) -> bool:
+    """Whether a process holds the folder's lock. It writes nothing, and keeps no writer out."""
+    import fcntl  # not on every system, and only `inspect` needs it
+
+    try:
+        with (folder / LOCK).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
 
 
 @contextmanager

@@ -13,10 +13,10 @@ from stifel_factory.core.progress import log
 from stifel_factory.core.ranges import SHARD_ROWS, RangeLike, RowRange, parse_range
 from stifel_factory.jobs.make import Estimate, ShardMaker, estimate
 from stifel_factory.jobs.placement import Placement, PlacementArguments
-from stifel_factory.jobs.plan import Plan, make_plan
+from stifel_factory.jobs.plan import Plan, Reuse, make_plan
 from stifel_factory.jobs.repair import mend_card
 from stifel_factory.jobs.shard_size import require_shards_fit, within_memory
-from stifel_factory.jobs.user_code import require_repeatable, require_same_rows
+from stifel_factory.jobs.user_code import recorded_shards, require_repeatable, require_same_rows
 from stifel_factory.jobs.writing import BuildResult as BuildResult
 from stifel_factory.jobs.writing import locked_for_writing, require_space, write_shards
 from stifel_factory.shards.folder import Folder
@@ -100,7 +100,7 @@ def build_into(
     key = None if key_path is None else SigningKey(key_path)
     with locked_for_writing(folder):
         asked = Spec.of(generator.recipe, rows, "virtual" if virtual else "stored")
-        plan = make_plan(folder, asked, key, generator.regenerable, generator.is_built_in)
+        plan = make_plan(folder, asked, key.public_key if key else None, _reuse(generator, key))
         cost = Estimate(0, 0)
         if plan.request_count or not generator.is_built_in:
             cost = estimate(generator, plan.spec.range, not virtual)
@@ -127,6 +127,14 @@ def build_into(
         return BuildResult.of(folder, manifest, built, began)
 
 
+def _reuse(generator: Generator, key: SigningKey | None) -> Reuse:
+    if not generator.regenerable:
+        return "nothing"  # a damaged shard can be mended only while the rows are at hand
+    if key:
+        return "signed"  # a key signs only rows that it has signed before, or that are made now
+    return "recorded" if generator.is_built_in else "sealed"
+
+
 def _check_generator(
     generator: Generator, folder: Folder, plan: Plan, cost: Estimate, placement: Placement
 ) -> str:
@@ -146,6 +154,6 @@ def _check_generator(
         log.info("The generator's code may have changed, so each shard is compared with its rows.")
     else:
         placement = Placement(workers=1)
-    start, seconds = plan.spec.range.start, cost.seconds_a_shard
-    require_same_rows(generator, folder, start, plan.made, compared, seconds, placement)
+    shards = recorded_shards(folder, plan.spec.range.start, plan.made, compared)
+    require_same_rows(generator, shards, len(compared), cost.seconds_a_shard, placement)
     return code

@@ -1,4 +1,4 @@
-"""`inspect`: what a dataset is and holds."""
+"""Describing a dataset for `inspect`: what it holds, or how far its build has come."""
 
 from collections import Counter, defaultdict
 from typing import Any
@@ -10,8 +10,13 @@ from numpy.typing import NDArray
 
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.progress import Progress
+from stifel_factory.core.ranges import SHARD_ROWS
 from stifel_factory.dataset import Dataset
+from stifel_factory.jobs.plan import read_journal
 from stifel_factory.jobs.repair import mend_leaking_card
+from stifel_factory.shards.entries import Entries
+from stifel_factory.shards.folder import Folder
+from stifel_factory.shards.manifest import Spec
 from stifel_factory.tasks.base.scores import rows_by_value
 from stifel_factory.tasks.base.splits import SPLITS
 
@@ -21,29 +26,63 @@ _FIRST_ROWS = 5
 _CLASS_COLUMNS = ("attack", "split", "group")
 
 Hashes = NDArray[np.uint64]
-"""(rows, 2): of a prompt, and of what it shares with its twins."""
+"""For each row, the hash of its prompt and the hash of what it shares with its twins."""
 
 
-def summarise(path: PathLike, every_shard: bool = False) -> dict[str, Any]:
+def describe_dataset(path: PathLike, every_shard: bool = False) -> dict[str, Any]:
+    folder = Folder(path)
+    if spec := folder.spec():
+        progress = _describe_build(folder, spec)
+        if folder.spec():  # it has not finished meanwhile
+            return progress
     dataset = Dataset(path)
     mend_leaking_card(dataset.folder)
     manifest, first = dataset.manifest, dataset.shard(0)
     columns = [field.name for field in first.schema if field.type == pa.bool_()]
     columns += [name for name in _CLASS_COLUMNS if name in first.column_names]
     return {
-        "path": str(dataset.folder),
-        "format_version": manifest.format_version,
-        "recipe": manifest.recipe.as_json(),
-        "start": manifest.start,
-        "stop": manifest.stop,
-        "rows": dataset.rows,
-        "shards": dataset.shard_count,
-        "storage": manifest.storage,
+        **_describe_spec(folder, manifest),
+        "complete": True,
         "bytes": int(manifest.shards.sizes.sum()),
         "digest": manifest.digest,
         "public_key": manifest.signature.public_key if manifest.signature else None,
         "first_rows": first.slice(0, _FIRST_ROWS).to_pylist(),
         **_count_classes(dataset, columns, every_shard),
+    }
+
+
+def _describe_spec(folder: Folder, spec: Spec) -> dict[str, Any]:
+    return {
+        "path": str(folder),
+        "type": "dataset",
+        "format_version": spec.format_version,
+        "recipe": spec.recipe.as_json(),
+        "start": spec.start,
+        "stop": spec.stop,
+        "rows": spec.range.rows,
+        "shards": spec.range.shard_count,
+        "storage": spec.storage,
+    }
+
+
+def _describe_build(folder: Folder, spec: Spec) -> dict[str, Any]:
+    running, narrower = folder.store.has_writer(), folder.manifest()
+    listed = narrower.shards if narrower else Entries()
+    entries, unsealed, rows_per_second = read_journal(folder, spec, folder.record_names(), listed)
+    total = spec.range.shard_count
+    rows, sizes = entries.rows[:total], entries.sizes[:total]
+    due = np.full(total, SHARD_ROWS, np.uint32)
+    due[-1] = spec.range.shard(total - 1).rows
+    is_done = (rows == due[: len(rows)]) & ((sizes > 0) == (spec.storage == "stored"))
+    done = np.union1d(np.flatnonzero(is_done), [i for i in unsealed if i < total]).astype(int)
+    rows_left = spec.range.rows - int(due[done].sum())
+    return _describe_spec(folder, spec) | {
+        "complete": False,
+        "shards_done": len(done),
+        "shards_total": total,
+        "running": running,
+        "rows_per_second": rows_per_second,
+        "seconds_left": round(rows_left / rows_per_second, 1) if rows_per_second else None,
     }
 
 
@@ -79,7 +118,7 @@ def _count_classes(dataset: Dataset, columns: list[str], every_shard: bool) -> d
 
 
 def _overlap(held_out: list[Hashes], training: list[Hashes]) -> tuple[float, float]:
-    """The share seen in training, and the share of which only a twin was."""
+    """Return the share of rows seen in training, and the share of which only a twin was."""
     rows, trained = np.concatenate(held_out), np.concatenate([held_out[0][:0], *training])
     seen, twins = (np.isin(rows[:, kind], trained[:, kind]) for kind in (0, 1))
     return float(seen.mean()), float((twins & ~seen).mean())

@@ -1,7 +1,6 @@
 """The work of a build or a repair: make one shard, check it and write it."""
 
 import hashlib
-import socket
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -60,8 +59,6 @@ class ShardMaker:
         return settle(self.make(request))
 
     def make(self, request: ShardRequest) -> Made | Later[Made]:
-        if fault := recipe_mismatch(self.generator, self.spec.recipe):  # a worker that joined late
-            raise DataError(f"A worker on {socket.gethostname()} cannot take this job: {fault}")
         ordinal, unsealed = request.ordinal, request.unsealed
         writer = ShardWriter(self.folder, self.spec)
         if request.present and unsealed and writer.file_in_place(ordinal, unsealed) == unsealed:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,13 @@ from stifel_factory.shards import parquet
 from stifel_factory.shards.entries import Entries
 from stifel_factory.shards.folder import DamagedSpecError, Folder
 from stifel_factory.shards.manifest import Entry, Header, Manifest, Spec, ordinal_of, shard_name
-from stifel_factory.shards.signature import SigningKey, signature_fault
+from stifel_factory.shards.signature import signature_fault
 from stifel_factory.shards.store import Sizes
 from stifel_factory.tasks.base.registry import changed_defaults
+
+Reuse = Literal["nothing", "signed", "sealed", "recorded"]
+"""The shards that are kept without being made again: those that the signer has signed before,
+those of the manifest and of sealed records, or also those of records without a checksum."""
 
 _ELSEWHERE = "Choose another --out."
 
@@ -65,6 +69,8 @@ def refuse_foreign_folder(folder: Folder) -> None:
         if not folder.store.is_file(LOCK):
             folder.manifest()  # raises if it is some other program's
         return
+    if owner := folder.enclosing_dataset():
+        raise UsageError(f"{folder} is inside the dataset {owner}. {_ELSEWHERE}")
     names = folder.data_sizes()
     if any(map(folder.footer, names)):
         return  # a dataset that has lost its manifest
@@ -75,13 +81,8 @@ def refuse_foreign_folder(folder: Folder) -> None:
         )
 
 
-def make_plan(
-    folder: Folder, asked: Spec, key: SigningKey | None, reuse: bool, trust_unsealed: bool
-) -> Plan:
-    """Plan how the folder becomes the dataset `asked`. It only reads.
-
-    Without `reuse`, every shard is made and compared with the file that is there.
-    """
+def make_plan(folder: Folder, asked: Spec, signer: str | None, reuse: Reuse) -> Plan:
+    """Plan how the folder becomes the dataset `asked`, signed by the public key `signer`."""
     previous, unfinished, sizes = folder.manifest(), folder.spec(), folder.data_sizes()
     record_names = folder.record_names()
     if not (previous or sizes or record_names):
@@ -99,10 +100,9 @@ def make_plan(
     rows = RowRange(asked.range.start, stop)
     spec = Spec.of(asked.recipe, rows, asked.storage)
     if previous and previous.signature:
-        _require_its_key(folder, previous, spec, key)
+        _require_its_key(folder, previous, spec, signer)
 
-    # A key vouches only for rows it has signed before, or that are regenerated now.
-    signed_before = key and previous and not signature_fault(previous, key.public_key)
+    signed_before = signer and previous and not signature_fault(previous, signer)
     recorded, reusable = Entries(rows.shard_count), Entries(rows.shard_count)
     for ordinal in known.ordinals():
         entry, listed, due = known[ordinal], vouched.get(ordinal), rows.shard(ordinal).rows
@@ -114,9 +114,10 @@ def make_plan(
         recorded[ordinal] = entry
         is_stored = entry.size is not None and entry.size == sizes.get(shard_name(ordinal))
         is_done = is_stored if spec.storage == "stored" else entry.size is None
-        if reuse and is_done and (not key or (signed_before and entry == listed)):
+        is_trusted = signed_before and entry == listed if reuse == "signed" else reuse != "nothing"
+        if is_done and is_trusted:
             reusable[ordinal] = entry
-    if key or not (reuse and trust_unsealed):
+    if reuse != "recorded":
         unsealed = {}
     return Plan(spec, previous, unfinished is not None, sizes, known, recorded, reusable, unsealed)
 
@@ -222,12 +223,10 @@ def _stop_of_unlisted_files(
     return stop
 
 
-def _require_its_key(
-    folder: Folder, previous: Manifest, spec: Spec, key: SigningKey | None
-) -> None:
-    if key and previous.signature and previous.signature.public_key != key.public_key:
+def _require_its_key(folder: Folder, previous: Manifest, spec: Spec, signer: str | None) -> None:
+    if signer and previous.signature and previous.signature.public_key != signer:
         raise UsageError(f"{folder} is signed with another key. Give that one as --key.")
-    if key is None and (fault := signature_fault(previous)):
+    if signer is None and (fault := signature_fault(previous)):
         raise DataError(f"{folder} cannot be trusted: {fault}. Rebuild it with its --key.")
-    if key is None and spec.range != previous.range:
+    if signer is None and spec.range != previous.range:
         raise UsageError(f"{folder} is signed, and grows only with its key. Add --key FILE.")

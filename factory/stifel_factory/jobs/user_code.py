@@ -11,9 +11,11 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from functools import partial
 from tempfile import TemporaryFile
+from typing import NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -24,7 +26,7 @@ from stifel_factory.core.progress import Progress, log
 from stifel_factory.core.ranges import SHARD_ROWS, RowRange
 from stifel_factory.jobs.runner import Failure, Placement, map_shards
 from stifel_factory.shards.digest import content_digest
-from stifel_factory.shards.entries import Entries, Entry
+from stifel_factory.shards.entries import Entries
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import shard_name
 from stifel_factory.tasks.base.generator import Generator
@@ -88,53 +90,56 @@ def require_repeatable(generator: Generator, rows: RowRange) -> None:
         )
 
 
+class RecordedShard(NamedTuple):
+    folder: str
+    ordinal: int
+    rows: RowRange
+    digest: str
+
+
+def recorded_shards(
+    folder: Folder, start: int, entries: Entries, ordinals: Iterable[int]
+) -> Iterator[RecordedShard]:
+    for ordinal in ordinals:
+        entry, first = entries[ordinal], start + ordinal * SHARD_ROWS
+        yield RecordedShard(str(folder), ordinal, RowRange(first, first + entry.rows), entry.digest)
+
+
 def require_same_rows(
     generator: Generator,
-    folder: Folder,
-    start: int,
-    made: Entries,
-    ordinals: list[int],
+    shards: Iterable[RecordedShard],
+    count: int,
     seconds_each: float,
     placement: Placement,
 ) -> None:
-    """Make these shards again, and refuse unless they have the digests recorded in `made`."""
+    """Make these shards again, and refuse unless they have their recorded digests."""
     results = map_shards(
-        _Comparison(generator, start),
-        ((ordinal, made[ordinal]) for ordinal in ordinals),
-        count=len(ordinals),
+        partial(_require_digest, generator),
+        shards,
+        count=count,
         seconds_each=seconds_each,
         placement=placement,
         preflight=lambda: None,
     )
-    with closing(results), Progress("compare", len(ordinals), "shards") as progress:
+    with closing(results), Progress("compare", count, "shards") as progress:
         for result in results:
             if isinstance(result, Failure):
-                name = shard_name(result.item[0])
-                raise DataError(f"The generator fails on {name} of {folder} ({result.cause}).")
-            if result is not None:
-                raise other_rows_error(folder, result)
+                shard = f"{shard_name(result.item.ordinal)} of {result.item.folder}"
+                raise DataError(f"The generator fails on {shard} ({result.cause}).")
             progress.advance(1)
 
 
-def other_rows_error(folder: Folder, ordinal: int) -> DataError:
+def _require_digest(generator: Generator, shard: RecordedShard) -> None:
+    if _digest_of(generator, shard.rows) != shard.digest:
+        raise other_rows_error(shard.folder, shard.ordinal)
+
+
+def other_rows_error(folder: Folder | str, ordinal: int) -> DataError:
     return DataError(
         f"The recipe does not give the digest recorded for {shard_name(ordinal)} in {folder}: "
         "its generator has changed, or the dataset was altered. Build into a new folder, or "
         "delete this one first."
     )
-
-
-@dataclass(frozen=True)
-class _Comparison:
-    generator: Generator
-    start: int
-
-    def __call__(self, shard: tuple[int, Entry]) -> int | None:
-        """Return the shard's ordinal if the generator now makes other rows for it."""
-        ordinal, entry = shard
-        first = self.start + ordinal * SHARD_ROWS
-        rows = RowRange(first, first + entry.rows)
-        return None if _digest_of(self.generator, rows) == entry.digest else ordinal
 
 
 def _digest_of(generator: Generator, rows: RowRange) -> str:

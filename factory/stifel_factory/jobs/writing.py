@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from stifel_factory.core.errors import DataError
 from stifel_factory.core.files import explain_os_errors
@@ -42,10 +42,13 @@ class BuildResult:
         return cls(folder.path, built, reused, manifest.range.rows, manifest.digest, seconds)
 
 
-class ShardSource(Protocol):
+Request = TypeVar("Request", bound=ShardRequest, contravariant=True)
+
+
+class ShardSource(Protocol[Request]):
     """What a worker calls to get a shard into the folder."""
 
-    def make(self, request: ShardRequest) -> Made | Later[Made]: ...
+    def make(self, request: Request) -> Made | Later[Made]: ...
 
     def preflight(self) -> str | None:
         """Return why this worker cannot take the job, if it cannot."""
@@ -80,8 +83,8 @@ def write_shards(
     title: str,
     folder: Folder,
     plan: Plan,
-    source: ShardSource,
-    requests: Iterator[ShardRequest],
+    source: ShardSource[Request],
+    requests: Iterator[Request],
     seconds_each: float,
     placement: Placement,
 ) -> tuple[Entries, int]:
@@ -91,7 +94,7 @@ def write_shards(
     journal = _Journal(folder, plan)
     results = map_shards(
         source.make,
-        map(journal.announce, requests),
+        journal.announce(requests),
         count=plan.request_count,
         seconds_each=seconds_each,
         placement=placement,
@@ -134,12 +137,13 @@ class _Journal:
         if plan.previous is None:
             self._begin()
 
-    def announce(self, request: ShardRequest) -> ShardRequest:
-        """Call it before a request goes out, because on S3 a worker writes to the dataset."""
+    def announce(self, requests: Iterator[Request]) -> Iterator[Request]:
+        """Pass the requests on, and begin before any that a worker on S3 would write itself."""
         writes_itself = self._folder.store.takes_claims and self._spec.storage == "stored"
-        if writes_itself and not request.present:
-            self._begin()
-        return request
+        for request in requests:
+            if writes_itself and not request.present:
+                self._begin()
+            yield request
 
     def _begin(self) -> None:
         if not self._begun:

@@ -85,6 +85,7 @@ class ModelFolder:
         self._metrics = self.path / "metrics.jsonl"
         self._checkpoint = self._work / "checkpoint.safetensors"
         self._diverged = self._work / "diverged"
+        self._job = self._work / "job.json"
 
     def __str__(self) -> str:
         return str(self.path)
@@ -112,6 +113,28 @@ class ModelFolder:
         """That of the finished training, or of the unfinished one."""
         record = self.record()
         return record.job if record else (self.checkpoint() or (None,))[0]
+
+    def holds_a_training(self) -> bool:
+        """Whether a training has begun or finished here."""
+        return self._work.is_dir() or self._record.is_file()
+
+    def unfinished_job(self) -> tuple[Job | None, dict[str, Any]]:
+        """Return an unfinished training's job and its checkpoint's state, as far as they are known.
+
+        It reads no weights, and is safe while the training runs.
+        """
+        with suppress(OSError, *_DAMAGE):
+            notes = self._notes()
+            return Job.model_validate(notes["job"]), notes["state"]
+        with suppress(OSError, *_DAMAGE):
+            return Job.model_validate(unseal(json.loads(self._job.read_bytes()))), {}
+        return None, {}
+
+    def latest_metrics(self) -> dict[str, Any]:
+        """Return the last whole line of the log, to which a running training may be adding."""
+        with suppress(ValueError, IndexError, TypeError):
+            return dict(json.loads(self._logged().split(b"\n")[-2]))
+        return {}
 
     def finished_record(self) -> ModelRecord:
         if record := self.record():
@@ -178,6 +201,11 @@ class ModelFolder:
         saved = self._notes().get("metrics") if metrics_bytes else None
         logged = self._logged() if saved is None else saved.encode()
         replace_atomically(self._metrics, logged[:metrics_bytes], self._work)
+
+    def announce(self, job: Job) -> None:
+        """Note the job for `inspect`, which would not know it before the first checkpoint."""
+        content = json.dumps(seal(job.model_dump(mode="json"))).encode()
+        replace_atomically(self._job, content, self._work)
 
     def log(self, metrics: Mapping[str, object]) -> int:
         """Returns the size of the log."""

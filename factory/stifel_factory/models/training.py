@@ -147,6 +147,7 @@ class Training:
         """Call it when nothing is left to refuse: it is the first write."""
         if self.rank == 0:
             self.folder.begin(self._metrics_bytes)
+            self.folder.announce(self.job)
             for metrics in self.folder.metrics():
                 self.watch(metrics)
 

@@ -8,7 +8,7 @@ store takes claims, fills a place that is empty.
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stifel_factory.core.errors import DataError, FactoryError, UsageError
@@ -124,6 +124,16 @@ class Folder:
             return bool(self.store.names("") & {MANIFEST, _WORK, DATA, LOCK})
         except AccessError:  # a public bucket need not be open to listing
             return self.has_manifest()
+
+    def enclosing_dataset(self) -> "Folder | None":
+        """Return the dataset on S3 in whose data/ this folder lies. On a disk, the lock checks."""
+        if isinstance(self.path, str):
+            for found in re.finditer(f"/{DATA}(?=/|$)", self.path):
+                with suppress(FactoryError):  # we may have no right to look there
+                    outer = Folder(self.path[: found.start()])
+                    if outer.footer(shard_name(0)) or outer.spec():
+                        return outer
+        return None
 
     def has_manifest(self) -> bool:
         return self.store.is_file(MANIFEST)

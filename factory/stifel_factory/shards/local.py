@@ -48,6 +48,9 @@ class LocalStore:
     def claim(self, name: str, content: bytes | memoryview, permit: str) -> bool:
         return False
 
+    def has_writer(self) -> bool:
+        return files.has_writer(self.location)
+
     def sole_writer(self) -> AbstractContextManager[None]:
         return files.sole_writer(self.location)
 

@@ -45,6 +45,9 @@ class Store(Protocol):
         It needs no lock, and never replaces anything. False if nothing was written.
         """
 
+    def has_writer(self) -> bool:
+        """Whether a live process holds the lock. It does not disturb that process."""
+
     def sole_writer(self) -> AbstractContextManager[None]:
         """The lock, under which alone the methods below are called."""
 

@@ -38,6 +38,18 @@ class Lease:
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
     def __enter__(self) -> None:
+        found, is_held = self._watch()
+        if is_held or not self._write(over=found):
+            raise busy_error(self._bucket.address)
+        self._require_conditional_writes()
+        self._heart.start()
+
+    def is_held(self) -> bool:
+        """Whether a writer is alive. It only reads, for up to the time in which a lease expires."""
+        return self._watch()[1]
+
+    def _watch(self) -> tuple[_Lock | None, bool]:
+        """Return the lock as it was last seen, and whether a writer has renewed it meanwhile."""
         # An empty one has no holder: it came along when the dataset was copied from a disk.
         if (found := self._read()) and found.content:
             log.info("%s is locked. Waiting to see if its writer lives.", self._bucket.address)
@@ -45,12 +57,9 @@ class Lease:
         while found and found.content and time.monotonic() < expires:
             time.sleep(_SECONDS_BETWEEN_RENEWALS / 4)
             if (latest := self._read()) not in (None, found):
-                raise busy_error(self._bucket.address)
+                return latest, True
             found = latest
-        if not self._write(over=found):
-            raise busy_error(self._bucket.address)
-        self._require_conditional_writes()
-        self._heart.start()
+        return found, False
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None

@@ -74,6 +74,9 @@ class S3Store:
             return False
         return True
 
+    def has_writer(self) -> bool:
+        return Lease(self._bucket).is_held()
+
     @contextmanager
     def sole_writer(self) -> Iterator[None]:
         self._lease, self._movers = Lease(self._bucket), ThreadPoolExecutor(CONNECTIONS)
