@@ -1,5 +1,6 @@
 """How items are cut into Dask tasks."""
 
+import itertools
 import os
 import threading
 import time
@@ -8,9 +9,10 @@ import dask
 import distributed  # noqa: F401  (its settings must be loaded before one is changed)
 import pytest
 
+from stifel_factory import DataError
 from stifel_factory.jobs import chunks
 from stifel_factory.jobs.chunks import Chunks, do_chunk
-from stifel_factory.jobs.runner import Failure, Later, Placement, map_shards
+from stifel_factory.jobs.runner import Failure, Later, Placement, map_shards, open_workers
 
 pytestmark = pytest.mark.slow
 
@@ -53,10 +55,24 @@ def test_an_item_that_kills_its_workers_fails_alone():
     def work(item):
         return os._exit(1) if item == 5 else item
 
-    where = {"placement": Placement(2), "preflight": lambda: None}
+    where = {"placement": Placement(2)}
     with dask.config.set({"distributed.scheduler.allowed-failures": 0}):
         results = list(map_shards(work, range(40), count=40, seconds_each=0.001, **where))
     failed = [result.item for result in results if isinstance(result, Failure)]
     assert 5 in failed
     assert len(failed) < 5  # Dask also blames the tasks that were waiting on that worker
     assert sorted(failed + [r for r in results if not isinstance(r, Failure)]) == list(range(40))
+
+
+def test_results_come_in_order_and_items_are_read_only_as_needed():
+    def work(item):
+        time.sleep(0.2 * (item == 0))
+        return 1 / (item - 50)
+
+    items = itertools.count()
+    with open_workers(Placement(2)) as workers:
+        results = workers.map(work, items)
+        assert list(itertools.islice(results, 50)) == [1 / (item - 50) for item in range(50)]
+        with pytest.raises(DataError, match="kept failing on the workers: ZeroDivisionError"):
+            next(results)
+    assert next(items) < 100

@@ -23,8 +23,8 @@ from distributed import Security
 from stifel_factory import DataError, build, evaluate, verify
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.jobs.make import ShardMaker, ShardRequest
-from stifel_factory.jobs.ordered import open_workers
 from stifel_factory.jobs.placement import Placement
+from stifel_factory.jobs.runner import open_workers
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Spec
 from stifel_factory.tasks.base import registry

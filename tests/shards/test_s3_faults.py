@@ -3,6 +3,7 @@
 import itertools
 import json
 import pickle
+import random
 import re
 import time
 
@@ -44,6 +45,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     monkeypatch.setattr(retry, "time", clock := Clock())
+    monkeypatch.setattr("tenacity.wait.random", random.Random(0))
     monkeypatch.setattr(lease, "_SECONDS_BETWEEN_RENEWALS", 30)  # only one thread keeps the time
     return clock
 

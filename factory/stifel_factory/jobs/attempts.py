@@ -1,4 +1,4 @@
-"""One item's work, tried again if it fails by chance. The same in this process and on a worker."""
+"""Does one item's work, in this process or on a worker, and tries again after a chance failure."""
 
 import errno
 from collections.abc import Callable, Iterable, Iterator
@@ -42,7 +42,7 @@ def attempt(work: Callable[[Item], Result | Later[Result]], item: Item) -> Resul
 def attempt_each(
     work: Callable[[Item], Result | Later[Result]], items: Iterable[Item]
 ) -> Iterator[Result | Failure]:
-    """In order. What is left for `Later` is done in a thread, beside the next item's work."""
+    """Attempt the items in order. Each `Later` runs in a thread, beside the next item's work."""
     begun = ((item, _with_retries(partial(work, item), item)) for item in items)
     return ahead(_finish, begun, _WAITS_AT_ONCE)
 

@@ -1,7 +1,7 @@
-"""A Dask task is a chunk of items, because each task costs the scheduler and the client about 2 ms.
+"""Groups items into chunks, because a Dask task costs the scheduler and the client about 2 ms.
 
-A chunk is sized from the time that earlier ones took. It is the step in which progress is seen, and
-the most that a killed worker loses.
+A chunk is one task, and is sized from the time that earlier ones took. Progress advances by chunks,
+and a killed worker loses one at most.
 """
 
 import math
@@ -32,7 +32,7 @@ class Chunks(Generic[Item]):
         self._seconds, self._measured = seconds_each or SECONDS_A_CHUNK, 1.0
 
     def take(self, chunks: int, threads: int) -> list[list[Item]]:
-        """Up to so many chunks."""
+        """The next chunks, at most `chunks` of them."""
         return list(islice(iter(lambda: self._next(threads), []), max(0, chunks)))
 
     def report(self, done: int, seconds: float, undone: list[Item]) -> None:
@@ -54,7 +54,7 @@ class Chunks(Generic[Item]):
         return chunk
 
     def _size(self, threads: int) -> int:
-        """Chunks shrink towards the end, so that all workers finish together."""
+        """The next chunk's size. It shrinks near the end, so that all workers finish together."""
         items_a_second = self._measured / max(self._seconds, 1e-6)
         share = self._left / (CHUNKS_A_THREAD * threads)
         least = min(_SECONDS_A_LAST_CHUNK * items_a_second, self._count / (8 * threads))
@@ -65,7 +65,7 @@ class Chunks(Generic[Item]):
 def do_chunk(
     work: Callable[[Item], Result | Later[Result]], items: list[Item]
 ) -> tuple[list[Result | Failure], float]:
-    """On a worker: the results of the first items, and their time. A chunk that is slow stops."""
+    """On a worker: return the results and the time they took. A slow chunk stops early."""
     began = time.monotonic()
 
     def while_there_is_time() -> Iterator[Item]:

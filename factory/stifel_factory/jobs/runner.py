@@ -1,12 +1,37 @@
-"""Runs a function over shards, in this process or on Dask. It knows nothing of the work."""
+"""Runs a function over items, in this process or on Dask. It knows nothing of the work."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from stifel_factory.jobs.attempts import Failure, Item, Later, Result, attempt
 from stifel_factory.jobs.chunks import Chunks
 from stifel_factory.jobs.placement import Placement
 
-__all__ = ["Failure", "Later", "Placement", "map_shards"]
+if TYPE_CHECKING:
+    from stifel_factory.jobs.dispatch import Workers
+    from stifel_factory.jobs.payload import Preflight
+
+__all__ = ["Failure", "Later", "Placement", "map_shards", "open_workers"]
+
+
+def open_workers(
+    placement: Placement, preflight: Preflight | None = None
+) -> AbstractContextManager[Workers | None]:
+    """The workers that `placement` asks for, or None if it asks for no more than this process.
+
+    `preflight` runs on each worker of a cluster that is not ours and says what it lacks.
+    """
+    if placement.scheduler is None and (placement.workers or 1) == 1:
+        return nullcontext()
+    from stifel_factory.jobs import cluster  # small jobs should not pay for importing Dask
+
+    if placement.workers:
+        return cluster.local_cluster(placement.workers)
+    return cluster.remote_cluster(placement, preflight)
 
 
 def map_shards(
@@ -16,26 +41,19 @@ def map_shards(
     count: int,
     seconds_each: float,
     placement: Placement,
-    preflight: Callable[[], str | None],
+    preflight: Preflight | None = None,
 ) -> Generator[Result | Failure, None, None]:
     """Yield `work(item)` for each item, in any order. `items` is read only as needed.
 
     `seconds_each` is a first guess at an item's time. `work` is sent along with each chunk,
     so it should be small, and load what is large on the worker.
-    `preflight` runs on each worker of a cluster that is not ours and says what it lacks.
     """
     if count == 0:
         return
-    workers = placement.local_workers(count, count * seconds_each)
-    if placement.scheduler is None and workers == 1:
-        for item in items:
-            yield attempt(work, item)
-        return
-    from stifel_factory.jobs import cluster  # small jobs should not pay for importing Dask
-
     if placement.scheduler is None:
-        connection = cluster.local_cluster(workers)
-    else:
-        connection = cluster.remote_cluster(placement, preflight)
-    with connection as running:
-        yield from running.map(work, Chunks(items, count, seconds_each))
+        placement = replace(placement, workers=placement.local_workers(count, count * seconds_each))
+    with open_workers(placement, preflight) as workers:
+        if workers:
+            yield from workers.map_chunks(work, Chunks(items, count, seconds_each))
+        else:
+            yield from (attempt(work, item) for item in items)

@@ -45,7 +45,7 @@ class WorkerPool:
         self.scratch = tempfile.TemporaryDirectory(prefix="stifel-", ignore_cleanup_errors=True)
         self._settings = b""
         self._processes = [self._spawn() for _ in range(size)]
-        self.restarts = 0
+        self.size, self.restarts = size, 0
 
     def connect(self, scheduler: str, host: str | None, security: Any) -> None:
         """The settings go through a pipe, where no other user can read the credentials."""
