@@ -12,6 +12,27 @@ from support import free_ports, wait_until
 BUCKET, KEY, SECRET = "tests", "test-key", "test-secret"
 
 
+def weed_command(folder, address, ports):
+    """The command of a server that is to run in `folder`. Only S3 listens on `address`."""
+    user = {"name": "tester", "credentials": [{"accessKey": KEY, "secretKey": SECRET}]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [user | {"actions": ["Admin"]}]}))
+    flags = ports | {
+        "dir": ".",
+        "ip": "127.0.0.1",
+        "ip.bind": "127.0.0.1",
+        "s3": "true",
+        "s3.ip.bind": address,
+        "s3.config": "s3.json",
+        "s3.port.iceberg": 0,
+        "master.telemetry": "false",
+        "master.peers": "none",
+        "master.volumeSizeLimitMB": 64,
+        "volume.max": 128,  # each bucket takes seven
+        "volume.minFreeSpace": "100MiB",
+    }
+    return ["weed", "server", *(f"-{name}={value}" for name, value in flags.items())]
+
+
 class Server:
     def __init__(self, folder):
         self._folder = folder
@@ -30,25 +51,9 @@ class Server:
         self.client = boto3.Session(KEY, SECRET).client(
             "s3", endpoint_url=self.endpoint, config=Config(retries={"total_max_attempts": 1})
         )
-        user = {"name": "tester", "credentials": [{"accessKey": KEY, "secretKey": SECRET}]}
-        (folder / "s3.json").write_text(json.dumps({"identities": [user | {"actions": ["Admin"]}]}))
 
     def start(self):
-        flags = self._ports | {
-            "dir": self._folder,
-            "ip": "127.0.0.1",
-            "ip.bind": "127.0.0.1",
-            "s3": "true",
-            "s3.ip.bind": "127.0.0.1",
-            "s3.config": "s3.json",
-            "s3.port.iceberg": 0,
-            "master.telemetry": "false",
-            "master.peers": "none",
-            "master.volumeSizeLimitMB": 64,
-            "volume.max": 128,  # each bucket takes seven
-            "volume.minFreeSpace": "100MiB",
-        }
-        command = ["weed", "server", *(f"-{name}={value}" for name, value in flags.items())]
+        command = weed_command(self._folder, "127.0.0.1", self._ports)
         with (self._folder / "log").open("ab") as log:
             self._process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
         wait_until(self._takes_a_write)
