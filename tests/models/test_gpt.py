@@ -74,7 +74,7 @@ def test_tuned_boolean_learns_nested_expressions(built, tmp_path):
 @pytest.mark.parametrize("tokens", ["characters", "words"])
 def test_a_faithful_model_learns_to_write_lines(tokens, built, tmp_path):
     settings = {"steps": 600, "learning_rate": 0.005, "width": 32, "dropout": 0, "tokens": tokens}
-    data = built("boolean", depth=0, size=2000)
+    data = built("boolean", depth=0, size=2000, holdout="original")
     train(
         "gpt",
         data,

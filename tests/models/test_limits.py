@@ -94,3 +94,12 @@ def test_the_metrics_have_both_accuracies_and_reach_tensorboard(built, tmp_path)
     assert lines[-1]["train_accuracy"] > lines[-1]["validation_accuracy"]
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     assert [event.step for event in events.Tensors("train_accuracy")] == [30, 60]
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings"), [(None, {}), ("length", {}), (None, {"window": 4096})]
+)
+def test_working_that_is_too_long_is_refused_by_its_first_row(preset, settings, built, tmp_path):
+    data = built("math", lengths=1024, operators="*", size=2000)  # 2 GB of working in all
+    with pytest.raises(UsageError, match=r"Lines reach [12],\d{3},\d{3} tokens"):
+        train("gpt", data, tmp_path, preset=preset, settings=settings)

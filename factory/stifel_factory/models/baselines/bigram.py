@@ -17,6 +17,7 @@ from stifel_factory.tasks.base.predictor import Answers, Loss, Predictor, answer
 
 _LONGEST_SAMPLE = 200
 _MAX_SYMBOLS = 4096
+_BYTES_AT_ONCE = 2**22
 
 
 class Bigram(Predictor):
@@ -26,19 +27,17 @@ class Bigram(Predictor):
     @staticmethod
     def fit(settings: Settings, training: Training) -> Trained:
         profile = CorpusProfile.of(training_rows(training.dataset), training.job.recipe)
-        size, rows_seen = profile.tokenizer.vocab_size, 0
-        if size > _MAX_SYMBOLS:
-            raise UsageError(f"The corpus has {size:,} symbols; bigram takes {_MAX_SYMBOLS:,}.")
-        model = Bigram(profile, np.zeros((size, size), np.int64))
+        model, rows_seen = Bigram._grown(profile, np.zeros((0, 0), np.int64)), 0
         training.begin()
         for table in training.dataset.tables("train"):
-            tokens = model._encode(training.standardise(table)).tokens.values
-            following = np.append(tokens[1:], END)
-            pairs = (tokens * size + following)[(tokens != UNKNOWN) & (following != UNKNOWN)]
-            model.counts += np.bincount(pairs, minlength=size * size).reshape(size, size)
+            step = 1 + len(table) * _BYTES_AT_ONCE // max(table.nbytes, 1)
+            for start in range(0, len(table), step):
+                model = model._with_counts_of(training.standardise(table.slice(start, step)))
             rows_seen += table.num_rows
             training.log(rows_seen=rows_seen)
-        results = {"rows_seen": rows_seen, "parameters": size * size, **training.accuracies(model)}
+        profile = model.profile
+        results: dict[str, Any] = {"rows_seen": rows_seen, "parameters": model.counts.size}
+        results |= training.accuracies(model)
         training.log(**results)
         weights = safetensors.numpy.save({PROFILE: profile.as_array(), "counts": model.counts})
         return Trained("weights.safetensors", weights, results | profile.results())
@@ -81,6 +80,21 @@ class Bigram(Predictor):
                 line.append(int(np.searchsorted(row, rng.below(int(row[-1])), side="right")))
             lines.append(line[1:])
         return list(map(self.tokenizer.decode, lines))
+
+    def _with_counts_of(self, rows: pa.Table) -> "Bigram":
+        tokens = self._encode(rows).tokens.values
+        if UNKNOWN in tokens:  # the first profile is of some shards only
+            return self._grown(self.profile.extended(rows), self.counts)._with_counts_of(rows)
+        pairs = tokens * len(self.counts) + np.append(tokens[1:], END)
+        added = np.bincount(pairs, minlength=self.counts.size).reshape(self.counts.shape)
+        return Bigram(self.profile, self.counts + added)
+
+    @classmethod
+    def _grown(cls, profile: CorpusProfile, counts: TokenArray) -> "Bigram":
+        """Return a model with these counts, and with zeros for the profile's further symbols."""
+        if (size := profile.tokenizer.vocab_size) > _MAX_SYMBOLS:
+            raise UsageError(f"The corpus has {size:,} symbols; bigram takes {_MAX_SYMBOLS:,}.")
+        return cls(profile, np.pad(counts, (0, size - len(counts))))
 
     def _encode(self, batch: pa.Table) -> Lines:
         return self.tokenizer.encode_lines(*self.profile.line_format.lines(batch))

@@ -26,6 +26,8 @@ _SHARDS_READ = 12
 # Rewriting takes Python's time for each row, so of a large corpus only a sample is rewritten.
 _MOST_ROWS_REWRITTEN = 20_000
 _SAMPLE_ROWS = 5000
+_MOST_BYTES_A_SHARD = 2**24
+_SAMPLE_BYTES = 2**21
 _EXAMPLE_PROMPTS = 100
 
 
@@ -69,7 +71,8 @@ class CorpusProfile(Document):
     @classmethod
     def of(cls, rows: pa.Table, recipe: Recipe, request: FormatRequest = _AS_STORED) -> Self:
         rewrites = request.scratchpad or request.longhand or request.coordinates
-        stored = _sample(rows) if rewrites else rows
+        is_large = rewrites and rows.num_rows > _MOST_ROWS_REWRITTEN
+        stored = _sample(rows, _SAMPLE_ROWS) if is_large else rows
         sample = corpus_task(recipe.task).standardise(stored, recipe)
         form, notes = _fit_format(sample, recipe, request)
         prompts, answers = form.extended(sample).lines(sample)
@@ -165,10 +168,23 @@ def training_rows(dataset: Dataset) -> pa.Table:
     """The training rows of up to twelve shards, from which a first profile is taken."""
     # A user's generator may not bear threads, and a followed build may not have its shards yet.
     threads = 2 if dataset.spec.storage == "stored" and not dataset.is_followed else 0
-    shards = ahead(partial(dataset.shard, split="train"), dataset.sample(_SHARDS_READ), threads)
+    shards = ahead(partial(_training_rows_of, dataset), dataset.sample(_SHARDS_READ), threads)
     if not (rows := pa.concat_tables(shards)).num_rows:
         raise dataset.no_rows_in("train")
     return rows
+
+
+def _training_rows_of(dataset: Dataset, ordinal: int) -> pa.Table:
+    """A shard's training rows. Where lines are very long, a sample of them."""
+    rows = dataset.shard(ordinal, "train")
+    if rows.nbytes <= _MOST_BYTES_A_SHARD:
+        return rows
+    return _sample(rows, len(rows) * _SAMPLE_BYTES // rows.nbytes)
+
+
+def longest_rows(rows: pa.Table, count: int) -> NDArray[np.intp]:
+    """The numbers of the rows with the longest prompts, which have the longest steps."""
+    return np.argsort(pc.binary_length(rows["prompt"]).to_numpy(), kind="stable")[-count:]
 
 
 def _fit_format(
@@ -230,10 +246,7 @@ def _measure(
     }
 
 
-def _sample(rows: pa.Table) -> pa.Table:
-    """Random rows, and those with the longest prompts, which have the longest steps."""
-    if rows.num_rows <= _MOST_ROWS_REWRITTEN:
-        return rows
-    longest = np.argsort(pc.binary_length(rows["prompt"]).to_numpy(), kind="stable")
-    chosen = shuffled(rows.num_rows, "profile")[:_SAMPLE_ROWS], longest[-_EXAMPLE_PROMPTS:]
+def _sample(rows: pa.Table, count: int) -> pa.Table:
+    """So many random rows, and those with the longest prompts."""
+    chosen = shuffled(rows.num_rows, "profile")[:count], longest_rows(rows, _EXAMPLE_PROMPTS)
     return rows.take(np.unique(np.concatenate(chosen)))

@@ -8,9 +8,13 @@ from pydantic import Field, model_validator
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.models.neural.settings import LoopSettings
-from stifel_factory.models.text.profile import CorpusProfile, FormatRequest
+from stifel_factory.models.text.profile import CorpusProfile, FormatRequest, longest_rows
 
 MAX_CONTEXT = 4096
+
+_MAX_LINE_IN_WINDOWS = 8 * MAX_CONTEXT
+_ROWS_TRIED = 16
+_SHORT_PROMPT = 32
 
 
 class LanguageSettings(LoopSettings):
@@ -55,6 +59,12 @@ class LanguageSettings(LoopSettings):
             padded=self.pads_longhand,
             coordinates=self.uses_coordinates,
         )
+        if self.scratchpad or self.longhand or self.uses_coordinates:
+            # Written out, a long product has millions of tokens, so single rows are tried first.
+            for number in longest_rows(rows, _ROWS_TRIED).tolist():
+                if len(rows["prompt"][number].as_py()) > _SHORT_PROMPT:
+                    line = CorpusProfile.of(rows.slice(number, 1), recipe, request).longest_line
+                    _require_short(line, _MAX_LINE_IN_WINDOWS if self.window else MAX_CONTEXT)
         self.require_fitting(found := CorpusProfile.of(rows, recipe, request))
         return found
 
@@ -68,8 +78,7 @@ class LanguageSettings(LoopSettings):
                 "Constrained decoding needs answers that are digits of one length, as in the "
                 "addition corpus. Add --set constrained=false."
             )
-        if (context := self.context(found)) > MAX_CONTEXT:
-            raise UsageError(f"Lines reach {context:,} tokens, and the limit is {MAX_CONTEXT:,}.")
+        _require_short(self.context(found), MAX_CONTEXT)
 
     def context(self, profile: CorpusProfile) -> int:
         """The most tokens that the network is given in training."""
@@ -84,3 +93,10 @@ class LanguageSettings(LoopSettings):
         ):
             raise ValueError("longhand and coordinates cannot have tokens=words or constrained")
         return self
+
+
+def _require_short(tokens: int, limit: int) -> None:
+    if tokens > limit:
+        raise UsageError(
+            f"Lines reach {tokens:,} tokens, and the limit is {limit:,}. Train on shorter rows."
+        )
