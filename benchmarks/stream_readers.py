@@ -17,7 +17,7 @@ from stifel_factory import build, open_dataset
 from stifel_factory.streaming import fetching
 from stifel_factory.streaming.options import StreamOptions
 from stifel_factory.streaming.selection import Selection
-from stifel_factory.streaming.stream import Stream, Worker
+from stifel_factory.streaming.stream import Stream, Turn
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
@@ -49,7 +49,7 @@ def read_an_epoch(dataset, ranks, workers, reader, **arguments):
     """The rows that one loader worker decodes for each that it uses, and its processor time."""
     worker, rank = divmod(reader, ranks)
     options = StreamOptions(rank=rank, world_size=ranks, **arguments)
-    stream = Stream(Selection(dataset, "all"), options, Worker(worker, workers))
+    stream = Stream(Selection(dataset, "all"), options, Turn(worker, workers))
     with patch.object(dataset, "shard", wraps=dataset.shard) as shard:
         began = time.process_time()
         used = sum(batch.num_rows for batch in stream)

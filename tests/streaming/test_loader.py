@@ -1,14 +1,16 @@
+import json
+import multiprocessing
+import os
 import pickle
 from itertools import islice
 
+import pyarrow as pa
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from stifel_factory import DataError, open_dataset
+from stifel_factory import DataError, UsageError, open_dataset
 from support import flip_bit, shard
-
-pytestmark = pytest.mark.slow
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -17,6 +19,7 @@ def load(dataset, workers, **options):
     return DataLoader(dataset, batch_size=None, num_workers=workers, **options)
 
 
+@pytest.mark.slow
 def test_a_loader_gives_one_order_for_any_workers_and_resumes(built):
     dataset = open_dataset(built("stifel", "1e30:+1001"))  # fewer shards than readers
     options = {"shuffle": True, "epochs": 2, "rank": 1, "world_size": 2}
@@ -45,10 +48,7 @@ def test_a_bad_shard_is_named_through_a_loader_worker(dataset):
 
 
 def rows_a_pass(loader):
-    promised = len(loader)
-    sizes = [len(batch["a"]) for batch in loader]
-    assert len(sizes) == promised
-    return sum(sizes)
+    return sum(len(batch["a"]) for batch in loader)
 
 
 @pytest.fixture
@@ -71,10 +71,20 @@ def test_a_position_gives_its_tail_once_and_then_whole_passes(workers, persisten
         torch.manual_seed(0)  # which gives the workers of every pass the same seeds
         found.append(rows_a_pass(loader))
     assert found == [201, 1001, 1001]
+    with pytest.raises(TypeError, match="passes differ in length"):
+        len(loader)
+
+
+def test_an_unused_iterator_costs_no_rows(resumed):
+    loader = load(resumed(), 0)
+    iter(loader)
+    assert rows_a_pass(loader) == 201
 
 
 def test_the_tail_comes_once_also_for_a_copy_and_for_other_loaders(resumed):
-    rows = pickle.loads(pickle.dumps(resumed()))
+    original = resumed()
+    rows = pickle.loads(pickle.dumps(original))
+    assert rows_a_pass(original) == 201
     assert [rows_a_pass(load(rows, workers)) for workers in (1, 2, 0)] == [201, 1001, 1001]
 
 
@@ -95,7 +105,12 @@ def test_the_length_of_single_rows_and_of_an_endless_dataset(built):
     rows = dataset.torch(split="train", epochs=2)
     assert len(rows) == len(list(rows)) == 2 * len(dataset.shard(0, "train"))
     assert len(DataLoader(rows, batch_size=64)) == len(list(DataLoader(rows, batch_size=64)))
-    for endless in (dataset.torch(epochs=None), dataset.torch(10, epochs=None)):
+    rows = open_dataset(built("stifel", "1e30:+1001")).torch()
+    even, uneven = (DataLoader(rows, batch_size=size, num_workers=2) for size in (64, 100))
+    assert len(even) == len(list(even))
+    with pytest.raises(TypeError, match="may end on a short batch"):
+        len(uneven)
+    for endless in (dataset.torch(size, split="all", epochs=None) for size in (None, 10)):
         assert endless
         with pytest.raises(TypeError, match="never ends"):
             len(endless)
@@ -107,3 +122,116 @@ def test_partitions_in_a_loader(built):
     alone = list(dataset.torch(50, **options))
     assert len(alone) == len(dataset.torch(50, **options)) == 10
     assert list(load(dataset.torch(50, position=alone[2]["position"], **options), 2)) == alone[3:]
+
+
+def epochs_of(dataset, count, batch_size=100):
+    """The column a of each batch of each epoch."""
+    streams = (dataset.batches(batch_size, shuffle=True, epoch=epoch) for epoch in range(count))
+    return [[batch["a"].to_pylist() for batch in stream] for stream in streams]
+
+
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
+def test_each_pass_is_the_next_epoch_even_if_the_last_was_left_early(workers, persistent, built):
+    dataset = open_dataset(built("stifel", "1e30:+1001"))
+    rows, epochs = dataset.torch(100, shuffle=True), epochs_of(dataset, 4)
+    loader = load(rows, workers, persistent_workers=persistent)
+    for epoch, steps in enumerate([1, None, 3]):
+        assert [batch["a"] for batch in islice(loader, steps)] == epochs[epoch][:steps]
+    rows.set_epoch(1)
+    assert [[batch["a"] for batch in loader] for _ in range(2)] == epochs[1:3]
+
+
+def test_passes_that_run_at_once_are_each_whole(built):
+    dataset = open_dataset(built("stifel", "1e30:+1001"))
+    loader = load(dataset.torch(100, shuffle=True), 2)
+    passes = [[batch["a"] for batch in one] for one in [iter(loader), iter(loader)]]
+    assert sorted(passes) == sorted(epochs_of(dataset, 2))
+
+
+def test_workers_that_have_started_ignore_set_epoch_until_the_next_pass(built):
+    dataset = open_dataset(built("stifel", "1e30:+1001"))
+    rows, told = dataset.torch(100, shuffle=True), multiprocessing.Event()
+    loader = load(rows, 2, worker_init_fn=lambda _: told.wait(), multiprocessing_context="fork")
+    started = iter(loader)
+    rows.set_epoch(2)
+    told.set()
+    assert [[batch["a"] for batch in one] for one in (started, loader)] == epochs_of(dataset, 3)[
+        ::2
+    ]
+
+
+def test_the_state_of_a_dataset_is_exact_or_refused(built):
+    dataset = open_dataset(built("stifel", "1e30:+1001"))
+    rows, epochs = dataset.torch(100, shuffle=True), epochs_of(dataset, 2)
+    assert rows_a_pass(rows) == 1001
+    between_passes = rows.state_dict()
+    assert len(list(islice(rows, 4))) == 4
+    for state, rest in ((between_passes, epochs[1]), (rows.state_dict(), epochs[1][4:])):
+        rows.load_state_dict(json.loads(json.dumps(state)))
+        assert rows.state_dict() == state
+        assert [batch["a"] for batch in load(rows, 2)] == rest
+    with pytest.raises(UsageError, match=r"read ahead.*StatefulDataLoader"):
+        rows.state_dict()
+    with pytest.raises(UsageError, match="another dataset"):
+        dataset.torch(100).load_state_dict(between_passes)
+
+
+def test_a_batch_is_a_dict_of_lists(built):
+    dataset = open_dataset(built("stifel", "1e30:+1001"))
+    stream = dataset.batches(3)
+    plain = next(stream).to_pydict() | {"position": stream.position}
+
+    def batch(workers=0):
+        return next(iter(load(dataset.torch(3), workers)))
+
+    assert isinstance(batch(), dict)
+    assert batch(1) == plain == batch() == batch().copy() == {**batch()}
+    assert (batch() != plain) is False
+    assert (repr(batch()), json.dumps(batch())) == (repr(plain), json.dumps(plain))
+    assert batch().get("a") == batch().pop("a") == next(iter(batch().values())) == plain["a"]
+
+
+def test_a_loader_does_not_visit_the_strings_of_a_batch(built):
+    batch = next(iter(load(open_dataset(built("stifel", "1e30:+1001")).torch(3), 0)))
+    assert isinstance(dict.get(batch, "a"), pa.ChunkedArray)
+
+
+@pytest.fixture
+def second_of_two_ranks():
+    """Call it to enter a process group that needs no second process."""
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    yield lambda: torch.distributed.init_process_group(
+        "fake", store=FakeStore(), rank=1, world_size=2
+    )
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.slow
+def test_ranks_are_found_when_reading_starts(built, second_of_two_ranks, monkeypatch):
+    dataset = open_dataset(built("stifel", "1e30:+1001"))
+    early, alone = dataset.torch(100), dataset.torch(100, world_size=1)
+    monkeypatch.setitem(os.environ, "WORLD_SIZE", "2")
+    with pytest.raises(UsageError, match="both rank= and world_size="):
+        list(early)
+    second_of_two_ranks()
+    own = [batch["a"].to_pylist() for batch in dataset.batches(100, rank=1, world_size=2)]
+    assert len(early) == len(own)
+    for loader in (early, load(early, 1), load(early, 1, multiprocessing_context="spawn")):
+        assert [batch["a"] for batch in loader] == own
+    assert rows_a_pass(alone) == 1001
+    with pytest.raises(UsageError, match="both rank= and world_size="):
+        list(dataset.torch(100, world_size=4))
+    with pytest.raises(UsageError, match="whole batches"):
+        list(dataset.torch())
+
+
+@pytest.mark.parametrize("dispatch", [False, True])
+def test_accelerate_may_not_share_the_rows_again(dispatch, built, second_of_two_ranks):
+    accelerate = pytest.importorskip("accelerate.data_loader")
+    rows = open_dataset(built("stifel", "1e30:+1001")).torch(100)
+    shared = accelerate.DataLoaderDispatcher if dispatch else accelerate.IterableDatasetShard
+    loader = shared(rows)
+    second_of_two_ranks()
+    with pytest.raises(UsageError, match=r"out of prepare\(\).*world_size=1"):
+        next(iter(loader))

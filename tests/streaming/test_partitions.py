@@ -9,7 +9,7 @@ from stifel_factory import DataError, UsageError, open_dataset
 from stifel_factory.streaming import partitioned_order
 from stifel_factory.streaming.options import StreamOptions
 from stifel_factory.streaming.selection import Selection
-from stifel_factory.streaming.stream import Stream, Worker
+from stifel_factory.streaming.stream import Stream, Turn
 from stifel_factory.tasks.expressions.generator import Corpus
 
 
@@ -21,7 +21,7 @@ def stream(dataset, workers=None, worker=0, split="all", **options):
     """As `batches` gives it, or with `workers` as one of a DataLoader's does."""
     if workers is None:
         return dataset.batches(split=split, **options)
-    return Stream(Selection(dataset, split), StreamOptions(**options), Worker(worker, workers))
+    return Stream(Selection(dataset, split), StreamOptions(**options), Turn(worker, workers))
 
 
 def steps(dataset, ranks, limit=None, **options):

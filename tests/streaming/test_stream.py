@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from stifel_factory import DataError, UsageError, build, keygen, open_dataset
-from support import flip_bit, forge, shard
+from support import ROOT, flip_bit, forge, shard
 
 EVERY_A = sorted(str(2 * n + 1) for n in range(1, 250_001))
 
@@ -102,6 +102,30 @@ def test_the_order_and_positions_are_those_of_the_first_release(
     texts, positions = zip(*((" ".join(column([b])), stream.position) for b in stream), strict=True)
     assert hashlib.sha256("".join(texts).encode()).hexdigest().startswith(digest)
     assert positions[2] == third_position
+
+
+POSITIONS = ROOT / "tests/fixtures/v2-positions"
+
+
+@pytest.mark.parametrize("case", json.loads((POSITIONS / "positions.json").read_text()))
+@pytest.mark.parametrize("by_method", [False, True])
+def test_positions_of_the_second_release_resume(case, by_method):
+    read = getattr(open_dataset(POSITIONS / case["dataset"]), case["reader"])
+    options, position = {"split": "all"} | case["options"], case["position"]
+    stream = read(**options, position=None if by_method else position)
+    if by_method:
+        stream.load_state_dict(position)
+    rest = [pa.array(batch[case["column"]]).to_pylist() for batch in stream]
+    assert len(rest) == case["batches_left"]
+    assert hashlib.sha256(json.dumps(rest).encode()).hexdigest() == case["sha256"]
+
+
+def test_a_stream_goes_back_to_a_state(tiny):
+    stream = tiny(100).batches(7, split="train", shuffle=True, epochs=2)
+    next(stream)
+    state, rest = stream.state_dict(), list(stream)
+    stream.load_state_dict(state)
+    assert list(stream) == rest != []
 
 
 def test_a_reader_may_demand_a_key(dataset, keys, tmp_path):

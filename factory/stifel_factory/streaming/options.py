@@ -28,8 +28,6 @@ class StreamOptions:
             )
         if isinstance(self.columns, str):
             raise UsageError(f"columns is a list of names, such as [{self.columns!r}].")
-        if not isinstance(self.position, Mapping | None):
-            raise UsageError("position is the dict that a stream gave. Read JSON with json.loads.")
         if not 0 <= self.rank < self.world_size:
             raise UsageError(f"The rank must be from 0 to {self.world_size - 1}, not {self.rank}.")
         if self.partitions is not None and (

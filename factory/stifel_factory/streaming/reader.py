@@ -41,7 +41,7 @@ class StreamingDataset(Dataset):
         require_torch()
         from stifel_factory.streaming.torch_dataset import TorchDataset
 
-        return TorchDataset(self._select(split), batch_size, options)
+        return TorchDataset(self._select(split), batch_size, **options)
 
     def partitions_for(
         self, world_size: int, split: str | None = None, position: Mapping[str, Any] | None = None

@@ -1,4 +1,4 @@
-"""Batches over epochs, in an order that every reader computes for itself, and the position."""
+"""The stream: batches over epochs, in an order that every reader computes for itself."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -16,52 +16,95 @@ from stifel_factory.streaming.partitioned_order import PartitionedOrder
 from stifel_factory.streaming.pools import PoolReader
 from stifel_factory.streaming.selection import Selection
 
-Position = dict[str, int | str]
+Position = dict[str, Any]
 
 
-class Worker(NamedTuple):
-    """One of a DataLoader's workers, which take turns. Without workers, it is the only one."""
+class Turn(NamedTuple):
+    """The steps that one of a DataLoader's workers takes: `first`, and then every `workers`-th."""
 
-    number: int = 0
-    of: int = 1
+    first: int = 0
+    workers: int = 1
 
 
 class Stream:
     """An iterator of Arrow tables. `position` is where the next one begins."""
 
     def __init__(
-        self, selection: Selection, options: StreamOptions, worker: Worker | None = None
+        self, selection: Selection, options: StreamOptions, turn: Turn | None = None
     ) -> None:
-        self._options, self._selection, dataset = options, selection, selection.dataset
-        in_loader, worker = worker is not None, worker or Worker()
-        reader = PoolReader(selection, options, only_reader=worker.of * options.world_size == 1)
+        """`turn` is given only inside a DataLoader."""
+        self._options, self._selection, self._turn = options, selection, turn or Turn()
+        only_reader = self._turn.workers * options.world_size == 1
+        reader = PoolReader(selection, options, only_reader)
         self._order: RowOrder = (
-            PartitionedOrder(options.partitions, options, reader, selection, in_loader)
+            PartitionedOrder(options.partitions, options, reader, selection, turn is not None)
             if options.partitions
             else DefaultOrder(selection, options, reader)
         )
+        spec = selection.dataset.spec
+        rows = key(canonical_json(spec.recipe.as_json()), spec.range)
         mixing = (
             (options.seed, reader.pool_shards, reader.mixes_shards) if options.shuffle else None
         )
-        rows = key(canonical_json(dataset.spec.recipe.as_json()), dataset.spec.range)
         self._identity: Position = {"stream": f"{key(rows, selection.split, mixing):032x}"}
         if options.partitions:
             self._identity["partitions"] = options.partitions
         self._start: Place = (0,) * len(self._order.place_keys)
         self._stop_epoch = None if options.epochs is None else options.epoch + options.epochs
-        self._epoch, self._place = self._read_position(options.position)
-        if self._epoch > options.epoch:
-            dataset.note_read(dataset.shard_count)
-        elif any(self._place) and not options.partitions:
-            dataset.note_read(self._place[0] + 1)  # a follower's pool is one shard
         self.step_rows = 0
         """The rows of the last step, over all ranks."""
-        self._batches = self._iterate(worker)
+        position = options.position
+        self.load_state_dict(self._position_of(options.epoch) if position is None else position)
 
     @property
     def position(self) -> Position:
-        place = zip(self._order.place_keys, self._place, strict=True)
-        return {**self._identity, "epoch": self._epoch, **dict(place)}
+        return self._position_of(self._epoch, self._place)
+
+    @property
+    def previous_position(self) -> Position:
+        """Where the last batch began."""
+        return self._position_of(*self._previous)
+
+    def state_dict(self) -> Position:
+        """The position, under the name that torch uses."""
+        return self.position
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a saved position."""
+        epoch, place = self.locate(state)
+        if self._stop_epoch is not None and (epoch, place) > (self._stop_epoch, self._start):
+            raise UsageError(
+                f"This position is in epoch {epoch}, past the last that was asked for. "
+                "Give the same epoch and epochs as before."
+            )
+        dataset = self._selection.dataset
+        if epoch > self._options.epoch:
+            dataset.note_read(dataset.shard_count)
+        elif any(place) and not self._options.partitions:
+            dataset.note_read(place[0] + 1)  # a follower's pool is one shard
+        self._epoch, self._place = self._previous = epoch, place
+        self._batches = self._iterate()
+
+    def locate(self, position: Mapping[str, Any]) -> tuple[int, Place]:
+        """A position's epoch and its place in that epoch. Those of other streams are refused."""
+        if not isinstance(position, Mapping):
+            raise UsageError(
+                "A position is the dict that a stream gave. Read JSON with json.loads."
+            )
+        if position.get("stream") != self._identity["stream"]:
+            raise UsageError(
+                "This position is from another dataset, split, seed, shuffle or pool_shards."
+            )
+        if (saved := position.get("partitions")) != self._options.partitions:
+            raise UsageError(f"This position was saved with partitions={saved}. Give the same.")
+        damaged = UsageError("This position is damaged. Give it whole, as it was saved.")
+        try:
+            epoch, *place = (int(position[name]) for name in ("epoch", *self._order.place_keys))
+        except (KeyError, TypeError, ValueError):
+            raise damaged from None
+        if min(epoch, *place) < 0:
+            raise damaged
+        return epoch, tuple(place)
 
     def __iter__(self) -> Self:
         return self
@@ -70,53 +113,33 @@ class Stream:
         return next(self._batches)
 
     def __len__(self) -> int:
-        """The batches still to come."""
-        if not (epochs := self.epochs_left()):
+        """The batches still to come. Having no length is a TypeError, which `list` expects."""
+        if self._stop_epoch is None:
+            raise TypeError("A stream with epochs=None never ends, so it has no len().")
+        if self._selection.awaits_the_build:
+            raise TypeError("This split has no len() until its build has finished.")
+        if not (epochs := self._stop_epoch - self._epoch):
             return 0
         rest = self._order.step_count(self._epoch, self._place)
         return rest + (epochs - 1) * self._order.step_count(self._epoch + 1, self._start)
 
     def __bool__(self) -> bool:
-        """As any iterator is. Python would otherwise ask for the length."""
+        """True, as any iterator is. Python would otherwise ask for the length."""
         return True
 
-    def epochs_left(self) -> int:
-        """The current one included. No length is a TypeError, which `list` expects."""
-        if self._stop_epoch is None:
-            raise TypeError("A stream with epochs=None never ends, so it has no len().")
-        if self._selection.awaits_the_build:
-            raise TypeError("This split has no len() until its build has finished.")
-        return self._stop_epoch - self._epoch
+    def _position_of(self, epoch: int, place: Place = ()) -> Position:
+        numbers = zip(self._order.place_keys, place or self._start, strict=True)
+        return {**self._identity, "epoch": epoch, **dict(numbers)}
 
-    def _iterate(self, worker: Worker) -> Iterator[pa.Table]:
-        steps_taken = 0
+    def _iterate(self) -> Iterator[pa.Table]:
+        (first, workers), steps_taken = self._turn, 0
         while self._epoch != self._stop_epoch:
-            turns = range((worker.number - steps_taken) % worker.of, sys.maxsize, worker.of)
+            turns = range((first - steps_taken) % workers, sys.maxsize, workers)
             for batch, rows, after in self._order.steps(self._epoch, self._place, turns):
                 steps_taken += 1
+                self._previous = self._epoch, self._place
                 self.step_rows, self._place = rows, after or self._start
                 if after is None:
                     self._epoch += 1
                 if batch is not None:
                     yield batch
-
-    def _read_position(self, position: Mapping[str, Any] | None) -> tuple[int, Place]:
-        if position is None:
-            return self._options.epoch, self._start
-        if position.get("stream") != self._identity["stream"]:
-            raise UsageError(
-                "This position is from another dataset, split, seed, shuffle or pool_shards."
-            )
-        if (saved := position.get("partitions")) != self._options.partitions:
-            raise UsageError(f"This position was saved with partitions={saved}. Give the same.")
-        try:
-            epoch, *numbers = (int(position[name]) for name in ("epoch", *self._order.place_keys))
-        except (KeyError, TypeError, ValueError):
-            raise UsageError("This position is damaged. Give it whole, as it was saved.") from None
-        place = tuple(numbers)
-        if self._stop_epoch is not None and (epoch, place) > (self._stop_epoch, self._start):
-            raise UsageError(
-                f"This position is in epoch {epoch}, past the last that was asked for. "
-                "Give the same epoch and epochs as before."
-            )
-        return epoch, place
