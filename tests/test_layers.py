@@ -1,11 +1,12 @@
 """Imports point down and form no circle, and only `tasks/` knows one task from another."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 
 import pytest
 
-from stifel_factory.tasks.base.task import tasks
+from stifel_factory.tasks.base.task import TASKS
 from support import ROOT
 
 PACKAGE = ROOT / "factory/stifel_factory"
@@ -57,10 +58,23 @@ def test_imports_form_no_circle():
     assert set(order) == set(MODULES)
 
 
+def test_no_import_is_hidden_from_these_tests():
+    """Only a user's plugin, an optional library and a preset's architecture are named by text."""
+    hidden = {m for m in MODULES if "import_module(" in ast.unparse(MODULES[m])}
+    own = {
+        m
+        for m in hidden
+        if re.search(r"import_module\(.*(stifel_factory|__package__)", ast.unparse(MODULES[m]))
+    }
+    assert own == {"models.preset"}
+
+
 def branches_on_a_task(tree):
-    """The lines that compare with a task's name, look one up by it, or ask for a task's class."""
-    names = {*map(repr, tasks())}
-    names |= {kind.__name__ for task in tasks().values() for kind in type(task).mro()[:-1]}
+    """The lines that compare with a task's name, look one up by it, or ask for a task's class.
+
+    Asking for a capability is allowed.
+    """
+    names = {*map(repr, TASKS), *(type(task).__name__ for task in TASKS.values())}
     for node in ast.walk(tree):
         match node:
             case ast.Compare() | ast.MatchValue():
@@ -89,7 +103,7 @@ def test_no_code_above_the_tasks_branches_on_one():
         'task.name == "triples"',
         'x in ("text", "boolean")',
         'TASKS["pendulum"]',
-        "isinstance(t, CorpusTask)",
+        "isinstance(t, TextTask)",
     ],
 )
 def test_such_a_branch_would_be_noticed(code):

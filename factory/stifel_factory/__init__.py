@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from stifel_factory.core.errors import DataError, FactoryError, UsageError
     from stifel_factory.evaluation.evaluate import evaluate
     from stifel_factory.evaluation.explain import explain
+    from stifel_factory.evaluation.grader import grader
     from stifel_factory.evaluation.loading import load_model
+    from stifel_factory.evaluation.predict import predict
     from stifel_factory.jobs.build import build
     from stifel_factory.jobs.export import export
     from stifel_factory.jobs.importing.job import import_file
@@ -51,12 +53,14 @@ __all__ = [
     "evaluate",
     "explain",
     "export",
+    "grader",
     "import_file",
     "inspect",
     "keygen",
     "load_model",
     "merge",
     "open_dataset",
+    "predict",
     "register",
     "run",
     "train",
@@ -76,6 +80,8 @@ _HOMES = {
     "verify": "jobs.verify",
     "evaluate": "evaluation.evaluate",
     "explain": "evaluation.explain",
+    "grader": "evaluation.grader",
+    "predict": "evaluation.predict",
     "load_model": "evaluation.loading",
     "train": "models.train",
     "open_dataset": "streaming.reader",

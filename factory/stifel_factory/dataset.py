@@ -16,6 +16,7 @@ from stifel_factory.shards.digest import content_digest
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Entry, Manifest, Spec, shard_name
 from stifel_factory.shards.signature import load_public_key, signature_fault
+from stifel_factory.tasks.base.capabilities import Labelled
 from stifel_factory.tasks.base.generator import Generator
 from stifel_factory.tasks.base.registry import generator_for
 from stifel_factory.tasks.base.splits import require_split
@@ -201,7 +202,8 @@ class Dataset:
     @cached_property
     def label(self) -> str | None:
         """The one to learn and to score, if none is named."""
-        return self.task.label_in(self.shard(0).schema) if self.task.labels else None
+        task = self.task
+        return task.default_label(self.shard(0).schema) if isinstance(task, Labelled) else None
 
     def shard(self, ordinal: int, split: str | None = None) -> pa.Table:
         """The rows of one shard, after its digest has been checked."""

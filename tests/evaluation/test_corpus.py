@@ -1,7 +1,6 @@
 import pytest
 
-from stifel_factory import evaluate, import_file, open_dataset
-from stifel_factory.evaluation.predict import predict
+from stifel_factory import evaluate, import_file, open_dataset, predict
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
 
 pytestmark = pytest.mark.slow
@@ -58,8 +57,8 @@ def test_a_test_split_in_a_later_shard_is_the_default(tmp_path):
     ("answer", "right"), [(19, True), ("019", True), ("10+9=19", True), ("18", False), ("x", False)]
 )
 def test_predict_reads_an_answer_as_eval_does(answer, right):
-    assert predict(lambda prompts: [answer], ["12+7="]).metadata["right"] is right
+    assert predict(lambda prompts: [answer], "12+7=")["right"] is right
 
 
 def test_predict_with_a_users_function():
-    assert predict(lambda prompts: ["19"], ["12", "+", "7"]).metadata["right"]
+    assert predict(lambda prompts: ["19"], "12", "+", "7")["right"]

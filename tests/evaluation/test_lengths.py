@@ -65,7 +65,9 @@ def test_what_a_model_cannot_be_asked_is_not_wrong(built, tmp_path):
     assert (mixed["accuracy"], mixed["rows"], mixed["unscorable"]) == (1, 100, 300)
     printed = CliRunner().invoke(factory, ["eval", str(ADDITION), "--lengths", "4", "--rows", "5"])
     assert re.search(
-        r"4 +n/a +0 +n/a +5 .*5 rows are unscorable.*longer than", printed.stdout, re.DOTALL
+        r"4 +n/a +5, of which 5 unscorable .*5 rows are unscorable.*longer than",
+        printed.stdout,
+        re.DOTALL,
     )
 
 

@@ -44,7 +44,9 @@ def save(folder, kind=hf.GPT2LMHeadModel, seed=0, **generation):
 
 
 def replies(folder, **generation):
-    return load_model(f"hf:{folder}", device="cpu").asked(GenerationConfig(**generation))(PROMPTS)
+    return load_model(f"hf:{folder}", device="cpu").with_generation(GenerationConfig(**generation))(
+        PROMPTS
+    )
 
 
 def greedy(network, prompt, most):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stifel_factory import UsageError, evaluate, import_file
-from stifel_factory.evaluation.predict import predict
+from stifel_factory.evaluation.predict import prediction
 from stifel_factory.tasks.base.replies import CutOff
 from stifel_factory.tasks.base.task import find_task
 from stifel_factory.tasks.text.reading import NUMBERS, RATIONALS
@@ -285,7 +285,7 @@ def test_a_functions_answer_to_text_must_equal_the_stored_one(built):
 
 
 def test_predict_shows_what_it_read():
-    shown = predict(lambda prompts: ["It is 19."], ["12+7="], reading="prose")
+    shown = prediction(lambda prompts: ["It is 19."], ["12+7="], reading="prose")
     assert shown.lines == ["model: It is 19.", "read (prose): 19", "exact: 19"]
     assert shown.metadata["right"]
 

@@ -82,7 +82,7 @@ def test_the_balanced_interval_is_as_wide_as_the_rarer_class_makes_it(built):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"limit": 0}, "at least 1"),
+        ({"limit": 0}, "limit=0"),
         ({"rows": 5}, "use --limit"),
         ({"predictions": "rows.xlsx"}, "Cannot tell the format"),
         ({"label": "mine"}, "no labels in arithmetic"),

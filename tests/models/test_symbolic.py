@@ -3,8 +3,7 @@ import pytest
 import sympy
 
 from other_laws import martian_energy
-from stifel_factory import UsageError, evaluate, explain, load_model, train, verify
-from stifel_factory.evaluation.predict import predict
+from stifel_factory import UsageError, evaluate, explain, load_model, predict, train, verify
 from stifel_factory.models.symbolic.search import search
 from support import ROOT
 
@@ -31,7 +30,7 @@ def test_it_finds_the_constants_of_a_plugins_pendulum_from_small_swings(built, t
     assert trained.details["terms"] == 6
     loops = built("martian", "1:+500", angle=7, momentum=10)
     assert evaluate(trained.path, loops)["mean_absolute_error"] < 1e-3
-    metadata = predict(trained.path, ["3", "1", "5", "2"]).metadata
+    metadata = predict(trained.path, "3", "1", "5", "2")
     assert metadata["energy"] == pytest.approx(martian_energy(3, 1, 5, 2), abs=1e-3)
     assert metadata["exact"] is None
 

@@ -7,10 +7,10 @@ from html.parser import HTMLParser
 import pytest
 
 from stifel_factory import TextGenerator, UsageError, build, evaluate, register, train, triples
-from stifel_factory.pipelines.report.triple_figures import WALLS
 from stifel_factory.pipelines.report.views import VIEWS, chosen_views
 from stifel_factory.pipelines.runfile import read_run_file
 from stifel_factory.pipelines.study import Study
+from stifel_factory.tasks.triples.figures import WALLS
 from support import (
     WITH_TEST_PLUGINS,
     code_blocks,

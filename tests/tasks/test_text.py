@@ -17,12 +17,12 @@ from stifel_factory import (
     export,
     load_model,
     open_dataset,
+    predict,
     register,
     train,
     verify,
 )
 from stifel_factory.core.randomness import permuted
-from stifel_factory.evaluation.predict import predict
 from stifel_factory.tasks.base import registry
 
 pytestmark = pytest.mark.slow
@@ -46,7 +46,7 @@ def test_any_characters_are_learned_as_they_are(built, tmp_path):
     train("gpt", data, tmp_path / "gpt", settings={"steps": 80, "batch_size": 20, "width": 32})
     assert load_model(tmp_path / "gpt")(PROMPTS) == ANSWERS
     assert evaluate(tmp_path / "gpt", data)["accuracy"] == 1
-    assert predict(tmp_path / "gpt", ["aa"]).metadata["exact"] is None
+    assert predict(tmp_path / "gpt", "aa")["exact"] is None
     assert evaluate(train("bigram", data, tmp_path / "bigram").path, data)["accuracy"] < 0.5
     assert export(data, tmp_path / "rows.jsonl") == 100
 

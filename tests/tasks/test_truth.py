@@ -13,11 +13,11 @@ from stifel_factory import (
     evaluate,
     load_model,
     open_dataset,
+    predict,
     register,
     run,
     train,
 )
-from stifel_factory.evaluation.predict import predict
 from stifel_factory.tasks.triples.attacks.catalogue import ATTACKS, expand
 
 pytestmark = pytest.mark.slow
@@ -145,7 +145,7 @@ def test_a_plugins_own_label_and_splits(built, tmp_path):
     assert (scores["label"], scores["split"], scores["accuracy"]) == ("correct", "test", 0)
     first = json.loads((tmp_path / "rows.jsonl").read_text().splitlines()[0])
     assert (first["a"], first["row_correct"], first["correct"]) == ("9", True, False)
-    assert predict(result.path, ["2", "3", "4"]).metadata["correct"]["exact"] is None
+    assert predict(result.path, "2", "3", "4")["correct"]["exact"] is None
     # A label that the rows lack is computed, and not taken to be true.
     assert evaluate("rule:exact", data)["accuracy"] == 1
     for model, arguments, cause in (

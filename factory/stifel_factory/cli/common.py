@@ -57,43 +57,6 @@ def set_option(help: str) -> Callable[[Command], Command]:
     )
 
 
-def generation_options(command: Command) -> Command:
-    """Those that `eval` and `predict` share."""
-    options = (
-        click.option(
-            "--reading",
-            metavar="RULE",
-            help="Where a reply's answer is: line, prose or whole. Default: prose in a chat.",
-        ),
-        click.option(
-            "--template",
-            metavar="TEXT",
-            callback=lambda context, option, text: text and text.replace("\\n", "\n"),
-            help="A language model's question, such as 'Q: {prompt}\\nA:'. Default: the task's.",
-        ),
-        click.option(
-            "--max-tokens",
-            type=int,
-            metavar="N",
-            help="Of a reply. Default: by the input's length.",
-        ),
-        click.option(
-            "--chat/--no-chat",
-            default=None,
-            help="Ask in turns, or let it go on from the text. Default: in turns, if it can.",
-        ),
-        click.option(
-            "--cache/--no-cache",
-            default=None,
-            help="Keep and reuse a language model's replies. Default: for hf:, and for a server "
-            "only to resume an unfinished run.",
-        ),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
 def tls_options(command: Command) -> Command:
     command = click.option(
         "--insecure", is_flag=True, help="Allow a scheduler on another host without TLS."

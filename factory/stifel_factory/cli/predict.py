@@ -1,15 +1,36 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from stifel_factory.cli import common
+from stifel_factory.cli.flags import CommandWithOptions
 from stifel_factory.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from stifel_factory.core.options import Options
+
+
+def _options() -> "type[Options]":
+    from stifel_factory.evaluation.generation import GenerationConfig
+
+    return GenerationConfig
 
 
 # Unknown options are let through, because an argument may be a negative number.
-@click.command("predict", context_settings={"ignore_unknown_options": True})
+@click.command(
+    "predict",
+    cls=CommandWithOptions,
+    options=_options,
+    context_settings={"ignore_unknown_options": True},
+)
 @click.argument("model")
 @click.argument("words", metavar="ARG...", nargs=-1)
+@click.option(
+    "--generator",
+    metavar="NAME",
+    help="The generator that knows the right answer. Default: the model's own.",
+)
+@common.set_option("An option of that generator.")
 @click.option(
     "--sample",
     type=click.IntRange(1, 10_000),
@@ -23,25 +44,25 @@ from stifel_factory.core.errors import UsageError
     metavar="N",
     help="For --sample. Default: 0.",
 )
-@common.generation_options
 @common.device_option
 @common.plugin_option
 @common.json_option
 def command(
     model: str,
     words: tuple[str, ...],
+    values: dict[str, str],
     sample: int | None,
     seed: int,
     device: str | None,
     as_json: bool,
-    **generation: Any,
+    **arguments: Any,
 ) -> None:
     """Show a model's answer beside the exact one.
 
     ARG... is a triple (3 4 5), a prompt ("12+7=") or a pendulum's state.
     """
     from stifel_factory.evaluation.loading import load_model
-    from stifel_factory.evaluation.predict import predict
+    from stifel_factory.evaluation.predict import prediction
 
     if bool(words) == bool(sample):
         raise UsageError("Give an input such as 3 4 5, or --sample N.")
@@ -49,4 +70,4 @@ def command(
         lines = load_model(model, device=device).sample(sample, seed)
         common.report(as_json, {"samples": lines}, lines)
     else:
-        common.report(as_json, *predict(model, words, device, **generation))
+        common.report(as_json, *prediction(model, words, device, options=values, **arguments))

@@ -12,9 +12,9 @@ from stifel_factory.models.custom.presets import KIND
 from stifel_factory.models.preset import Preset
 from stifel_factory.models.registry import KINDS, PRESETS, presets_of
 from stifel_factory.pipelines.runfile import read_run_file, shipped
+from stifel_factory.tasks.base.capabilities import Labelled, tasks_with
 from stifel_factory.tasks.base.registry import generators
 from stifel_factory.tasks.base.scores import Json
-from stifel_factory.tasks.base.task import tasks
 from stifel_factory.tasks.triples.attacks.catalogue import expand
 from stifel_factory.tasks.triples.attacks.gallery import describe_attacks
 
@@ -118,7 +118,11 @@ def _attacks() -> Described:
 
 
 def _rules() -> Described:
-    rules = {name: rule.__doc__ for task in tasks().values() for name, rule in task.rules.items()}
+    rules = {
+        name: rule.__doc__
+        for task in tasks_with(Labelled).values()
+        for name, rule in task.rules.items()
+    }
     return {"rules": rules}, ["factory eval RULE", "", *common.table(list(rules.items()))]
 
 

@@ -40,9 +40,3 @@ def require_unicode(text: str) -> str:
             "encoding, as in --encoding cp1252"
         )
     return text
-
-
-def encoding_of(path: Path) -> str:
-    """The encoding of a small file: the Unicode that its first bytes show, or Windows-1252."""
-    with open_text(path) as file:
-        return "cp1252" if _SURROGATE.search(file.read()) else file.encoding

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
@@ -26,6 +27,17 @@ class Options(BaseModel):
             with suppress(UsageError):
                 return parse_number(given)
         return given
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How an option is typed on the command line: `Annotated[int, Flag("N")]`."""
+
+    metavar: str
+    name: str | None = None
+    """The flag, if it is not named after the option."""
+    escapes: bool = False
+    """Whether a typed \\n stands for a line break."""
 
 
 class OptionHelp(NamedTuple):

@@ -1,194 +1,206 @@
-"""`evaluate`: any model, on a dataset or on suites by difficulty."""
+"""`evaluate`: score any model, on a dataset or on suites by difficulty."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Any
 
 import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.files import PathLike
-from stifel_factory.core.progress import log
+from stifel_factory.core.options import parse_options
+from stifel_factory.core.progress import Progress, log
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.dataset import Dataset
-from stifel_factory.evaluation.generation import take_generation
 from stifel_factory.evaluation.language_models.cache import resumable_run
 from stifel_factory.evaluation.loading import ModelLike, load_model
-from stifel_factory.evaluation.model import Model
-from stifel_factory.evaluation.on_workers import OnWorkers
+from stifel_factory.evaluation.model import Model, scored_task
+from stifel_factory.evaluation.on_workers import on_workers
+from stifel_factory.evaluation.options import EvalOptions
 from stifel_factory.evaluation.rows import (
     ALL,
     default_split,
     examples_beside,
     examples_in,
     fixed_sample,
-    training_rows_of,
 )
-from stifel_factory.evaluation.suites import (
-    SuiteScores,
-    require_fitting_arguments,
-    suites_for,
-    trained_lengths,
-)
+from stifel_factory.evaluation.seen import MAX_REMEMBERED_ROWS, seen_by
+from stifel_factory.evaluation.suites import suites_for, trained_lengths
 from stifel_factory.jobs.ordered import Workers, open_workers
 from stifel_factory.jobs.output import open_output
-from stifel_factory.jobs.placement import Placement, PlacementArguments
+from stifel_factory.jobs.placement import Placement
 from stifel_factory.jobs.table_file import Write, choose_format, table_writer
-from stifel_factory.scoring.scoring import Scoring
+from stifel_factory.scoring.scorer import Scorer
+from stifel_factory.scoring.totals import Seen
 from stifel_factory.shards.digest import content_digest
-from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.capabilities import labels_of
+from stifel_factory.tasks.base.predictor import Predictor, Prompted
 from stifel_factory.tasks.base.scores import Json, Scores, as_json
-from stifel_factory.tasks.base.suites import Listed, Suite, SuiteRequest
-from stifel_factory.tasks.base.task import ScoringContext, Task
+from stifel_factory.tasks.base.suites import Suite, SuiteScores
+from stifel_factory.tasks.base.task import ScoredTask, Task
 
 
-def evaluate(
-    model: ModelLike,
-    data: PathLike | None = None,
-    *,
-    split: str | None = None,
-    limit: int | None = None,
-    label: str | None = None,
-    predictions: PathLike | None = None,
-    device: str | None = None,
-    scale: Listed | None = None,
-    attacks: str | None = None,
-    rows: int | None = None,
-    scale_of_c: bool = False,
-    lengths: Listed | None = None,
-    grid: bool = False,
-    generator: str | None = None,
-    options: Mapping[str, object] | None = None,
-    plot: PathLike | None = None,
-    reading: Reading | None = None,
-    template: str | None = None,
-    examples: int = 0,
-    max_tokens: int | None = None,
-    chat: bool | None = None,
-    batch_size: int | None = None,
-    cache: bool | None = None,
-    **where: Unpack[PlacementArguments],
-) -> Json:
-    """Score a model on the dataset `data`, or on a fixed suite for each `scale` or length."""
-    arguments = {name: value for name, value in locals().items() if name != "where"}
-    return dict(as_json(score(**arguments, **where)))
+def evaluate(model: ModelLike, data: PathLike | None = None, **arguments: Any) -> Json:
+    """Score a model on the dataset `data`, or on a fixed suite for each `scale` or length.
+
+    The other arguments are the options of `factory eval`, with `options` for its --set.
+    """
+    return dict(as_json(score(model, data, **arguments)))
 
 
 def score(
     model: ModelLike,
-    data: PathLike | None,
-    split: str | None,
-    limit: int | None,
-    label: str | None,
-    predictions: PathLike | None,
-    device: str | None,
-    plot: PathLike | None,
+    data: PathLike | None = None,
+    *,
+    trained_on: PathLike | Sequence[PathLike] = (),
+    predictions: PathLike | None = None,
+    plot: PathLike | None = None,
+    pubkey: PathLike | None = None,
+    device: str | None = None,
     **arguments: Any,
-) -> Scores | SuiteScores:
-    """The same, as typed objects."""
+) -> Scores | SuiteScores[Any]:
+    """Return the same as typed objects. `arguments` are those of EvalOptions and of Placement."""
+    given = {name: value for name, value in arguments.items() if value is not None}
     placement = Placement(
-        **{p.name: arguments.pop(p.name) for p in fields(Placement) if p.name in arguments}
+        **{f.name: given.pop(f.name) for f in fields(Placement) if f.name in given}
     )
-    generation, request = take_generation(arguments), SuiteRequest(**arguments)
-    require_fitting_arguments(data is not None, split, limit, request)
-    if plot and request.lengths is None:
+    options = parse_options(EvalOptions, given, "evaluation")
+    options.require_fitting(has_data=data is not None)
+    if plot and options.lengths is None:
         raise UsageError("--plot goes with --lengths. A run file draws the other figures.")
-    loaded = load_model(model, device=device).asked(generation)
-    with ExitStack() as files:  # opened first, so that a bad name costs no work
-        asked = generation.model_dump(exclude={"cache", "batch_size"})
-        files.enter_context(
-            resumable_run(data and os.path.abspath(data), split, limit, label, request, asked)
-        )
-        write = files.enter_context(table_writer(predictions)) if predictions else None
-        draw = files.enter_context(_plotting(plot)) if plot else None
-        prepare = partial(_scoring, loaded, files.enter_context(open_workers(placement)))
-        if data is not None:
-            dataset = Dataset(data)
-            # A column of the user's may mean anything, so it is never scored unless it is named.
-            of_rows = dataset.label if dataset.label in dataset.task.labels else None
-            label = loaded.label_for(dataset.task, label, of_rows)
-            scoring = prepare(dataset.task, dataset.spec.recipe, label, write, dataset)
-            return _on_dataset(scoring, dataset, split or default_split(dataset), limit)
-        task, suites = suites_for(request, loaded.recipe)
-        label = loaded.label_for(task, label, suites[0].label)
-        if label and label == loaded.label and label not in task.labels:
+    if pubkey and data is None:
+        raise UsageError("--pubkey goes with a dataset. A suite is generated, so it is not signed.")
+    dataset = None if data is None else Dataset(data, pubkey)
+    paths = [trained_on] if isinstance(trained_on, str | os.PathLike) else trained_on
+    loaded = load_model(model, device=device).with_generation(options.generation)
+    with ExitStack() as held:  # the files are opened first, so that a bad name costs no work
+        write = held.enter_context(table_writer(predictions)) if predictions else None
+        draw = held.enter_context(_plotting(plot)) if plot else None
+        asked = options.model_dump(exclude={"cache", "batch_size", "by"})
+        held.enter_context(resumable_run(dataset and dataset.digest, asked))
+        workers = held.enter_context(open_workers(placement))
+        evaluation = _Evaluation(loaded, options, list(map(Dataset, paths)), workers, write)
+        if dataset:
+            return evaluation.on_dataset(dataset)
+        scores = evaluation.on_suites()
+        if draw:
+            draw(str(model) if isinstance(model, str | os.PathLike) else "model", scores)
+        return scores
+
+
+class _Evaluation:
+    def __init__(
+        self,
+        model: Model,
+        options: EvalOptions,
+        trained_on: list[Dataset],
+        workers: Workers | None,
+        write: Write | None,
+    ) -> None:
+        self._model, self._options, self._trained_on = model, options, trained_on
+        self._workers, self._write = workers, write
+
+    def on_dataset(self, dataset: Dataset) -> Scores:
+        model, limit, task = self._model, self._options.limit, self._task(dataset.task)
+        # A column of the user's may mean anything, so it is never scored unless it is named.
+        of_rows = dataset.label if dataset.label in labels_of(task) else None
+        label = model.label_for(task, self._options.label, of_rows)
+        split = self._options.split or default_split(dataset)
+        chosen, named = None if split == ALL else split, self._trained_on
+        has_splits = "split" in dataset.shard(0).column_names
+        is_function = not (model.trained_on or model.is_pretrained or named)
+        if is_function and has_splits and dataset.rows <= MAX_REMEMBERED_ROWS:
+            named = [dataset]  # it is taken to have learned the train split
+        seen = seen_by(model.trained_on, named, dataset, split if has_splits else None)
+        scorer = self._scorer(task, dataset.spec.recipe, label, seen)
+        predictor = _with_examples(self._predictor(task, label), partial(examples_in, dataset))
+        if limit is None:
+            share = len(dataset.shard(0, chosen)) / len(dataset.shard(0)) if chosen else 1
+            tables, rows = dataset.tables(chosen), int(dataset.rows * share) or dataset.rows
+            scores = _with_progress(scorer, predictor, tables, "eval", rows)
+        else:
+            sample = fixed_sample(dataset, chosen, limit)
+            scores = _with_progress(scorer, predictor, [sample], "eval", sample.num_rows)
+        return replace(scores, split=split, limit=limit, digest=dataset.digest)
+
+    def on_suites(self) -> SuiteScores[Any]:
+        model, options = self._model, self._options
+        task, suites = suites_for(options, model.recipe)
+        label = model.label_for(task := self._task(task), options.label, suites[0].label)
+        if label and label == model.label and label not in labels_of(task):
             raise UsageError(
                 f"The model learned the label {label}, which no suite has. Score it on a dataset "
                 "with large numbers, or name another --label."
             )
-        scoring = prepare(task, suites[0].recipe, label, write, None)
-        trained = None if request.lengths is None else trained_lengths(loaded.recipe)
-        scores = SuiteScores(**_on_suites(scoring, suites), trained_lengths=trained)
-        if draw:
-            draw(str(model) if isinstance(model, str | os.PathLike) else "model", as_json(scores))
-        return scores
+        seen = seen_by(model.trained_on, self._trained_on, None, None)
+        scorer = self._scorer(task, suites[0].recipe, label, seen)
+        predictor = self._predictor(task, label)
+        by_axis: dict[str, dict[str, Scores]] = {}
+        by_recipe: dict[str, Scores] = {}  # a grid's diagonal is its lengths over again
+        for suite in suites:
+            if (recipe := suite.recipe.model_dump_json()) not in by_recipe:
+                by_recipe[recipe] = _on_suite(
+                    replace(scorer, recipe=suite.recipe), predictor, suite
+                )
+            by_axis.setdefault(suite.axis, {})[suite.name] = by_recipe[recipe]
+        trained = None if options.lengths is None else trained_lengths(model.recipe)
+        return SuiteScores(**by_axis, trained_lengths=trained)
+
+    def _task(self, task: Task) -> ScoredTask:
+        for dataset in self._trained_on:
+            if not {*scored_task(None, task).inputs} <= {*dataset.task.columns}:
+                raise UsageError(
+                    f"--trained-on names {dataset.task.name} data, and {task.name} data is scored."
+                )
+        return scored_task(self._model.task, task)
+
+    def _scorer(self, task: ScoredTask, recipe: Recipe, label: str | None, seen: Seen) -> Scorer:
+        if self._model.label not in (None, label):
+            log.info("The model learned %s, and is scored against %s.", self._model.label, label)
+        reading, by = self._model.reading_for(task), self._options.by
+        return Scorer(task, recipe, label, reading, seen, by, with_loss=True, write=self._write)
+
+    def _predictor(self, task: ScoredTask, label: str | None) -> Predictor:
+        if self._workers:
+            return on_workers(self._workers, self._model, task, label)
+        return self._model.predictor(task, label)
 
 
-def _scoring(
-    model: Model,
-    workers: Workers | None,
-    task: Task,
-    recipe: Recipe,
-    label: str | None,
-    write: Write | None,
-    dataset: Dataset | None,
-) -> Scoring:
-    model.require_task(task)
-    predictor = OnWorkers(workers, model, task, label) if workers else model.predictor(task, label)
-    if model.label not in (None, label):
-        log.info("The model learned %s, and is scored against %s.", model.label, label)
-    context = ScoringContext(
-        recipe, label, training_rows_of(model, dataset), model.reading_for(task)
-    )
-    return Scoring(task, predictor, context, write)
+def _on_suite(scorer: Scorer, predictor: Predictor, suite: Suite) -> Scores:
+    def score_rows(scorer: Scorer, rows: pa.Table) -> Scores:
+        return _with_progress(scorer, predictor, [rows], f"eval {suite.name}", rows.num_rows)
+
+    def write_named(rows: pa.Table) -> None:
+        if scorer.write:
+            scorer.write(rows.add_column(0, "suite", pa.repeat(suite.name, rows.num_rows)))
+
+    predictor = _with_examples(predictor, partial(examples_beside, suite.recipe))
+    scores = score_rows(replace(scorer, write=scorer.write and write_named), rows := suite.rows())
+    scores = replace(scores, digest=content_digest(rows))
+    return suite.complete(scores, partial(score_rows, replace(scorer, write=None)))
 
 
-def _on_dataset(scoring: Scoring, dataset: Dataset, split: str | None, limit: int | None) -> Scores:
-    chosen = None if split == ALL else split
-    scoring = scoring.with_examples(partial(examples_in, dataset))
-    if limit is None:
-        expected = chosen and dataset.rows * len(dataset.shard(0, chosen)) // len(dataset.shard(0))
-        scores = scoring.score(dataset.tables(chosen), "eval", expected or dataset.rows)
-    else:
-        sample = fixed_sample(dataset, chosen, limit)
-        scores = scoring.score([sample], "eval", sample.num_rows)
-    return replace(scores, split=split, limit=limit, digest=dataset.digest)
+def _with_progress(
+    scorer: Scorer, predictor: Predictor, tables: Iterable[pa.Table], title: str, rows: int
+) -> Scores:
+    with Progress(title, rows) as progress:
+        return scorer.score(predictor, tables, progress.advance)
 
 
-def _on_suites(scoring: Scoring, suites: list[Suite]) -> dict[str, dict[str, Scores]]:
-    by_axis: dict[str, dict[str, Scores]] = {}
-    by_recipe: dict[str, Scores] = {}  # a grid's diagonal is its lengths over again
-    for suite in suites:
-        if (recipe := suite.recipe.model_dump_json()) not in by_recipe:
-            by_recipe[recipe] = _on_suite(scoring, suite)
-        by_axis.setdefault(suite.axis, {})[suite.name] = by_recipe[recipe]
-    return by_axis
-
-
-def _on_suite(scoring: Scoring, suite: Suite) -> Scores:
-    def score_rows(scoring: Scoring, rows: pa.Table) -> Scores:
-        return scoring.score([rows], f"eval {suite.name}", rows.num_rows)
-
-    scoring = scoring.with_examples(partial(examples_beside, suite.recipe))
-    quiet = replace(scoring, context=scoring.context._replace(recipe=suite.recipe), write=None)
-    write = scoring.write and partial(_write_named, scoring.write, suite.name)
-    scores = score_rows(replace(quiet, write=write), rows := suite.rows())
-    return suite.complete(replace(scores, digest=content_digest(rows)), partial(score_rows, quiet))
-
-
-def _write_named(write: Write, name: str, rows: pa.Table) -> None:
-    write(rows.add_column(0, "suite", pa.repeat(name, rows.num_rows)))
+def _with_examples(predictor: Predictor, rows: Callable[[int], pa.Table]) -> Predictor:
+    return predictor.with_examples(rows) if isinstance(predictor, Prompted) else predictor
 
 
 @contextmanager
-def _plotting(file: PathLike) -> Iterator[Callable[[str, Json], None]]:
-    from stifel_factory.evaluation import canvas, length_figures  # matplotlib loads slowly
+def _plotting(file: PathLike) -> Iterator[Callable[[str, SuiteScores[Any]], None]]:
+    from stifel_factory.core import canvas  # matplotlib loads slowly
+    from stifel_factory.evaluation import length_figures
 
-    def draw(title: str, scores: Json) -> None:
-        figure = length_figures.heat_maps if "grid" in scores else length_figures.curve
+    def draw(title: str, scores: SuiteScores[Any]) -> None:
+        figure = length_figures.heat_maps if scores.grid else length_figures.curve
         with canvas.styled():
             out.write(canvas.rendered(figure({title: [scores]}), ending))
 

@@ -11,10 +11,10 @@ from stifel_factory.dataset import Dataset
 from stifel_factory.evaluation.loading import ModelLike, load_model
 from stifel_factory.evaluation.model import Model
 from stifel_factory.evaluation.rows import fixed_sample
+from stifel_factory.tasks.base.capabilities import Explainable, require, tasks_with
 from stifel_factory.tasks.base.explanation import DEGREE, SCALE, ExplainOptions, Explanation
 from stifel_factory.tasks.base.registry import generator_for
 from stifel_factory.tasks.base.scores import Json
-from stifel_factory.tasks.base.task import find_task, tasks
 
 _EXAMPLE_ROWS = 2000
 
@@ -48,10 +48,9 @@ def explanation(
     if loaded.is_pretrained:
         raise UsageError("A language model cannot be explained. Score it with `factory eval`.")
     dataset = None if data is None else Dataset(data)
-    if dataset:
-        task = dataset.task
-    else:  # a user's function names no task
-        task = find_task(loaded.task or next(t.name for t in tasks().values() if t.has_scales))
+    # A user's function names no task, and is taken for one of the first that can be explained.
+    name = dataset.task.name if dataset else loaded.task or next(iter(tasks_with(Explainable)))
+    task = require(name, Explainable, "explain")
     label = loaded.label_for(task, label, dataset.label if dataset else None)
     options = ExplainOptions(label, size, degree, partial(_examples, loaded, dataset, size))
     return task.explain(loaded.predictor(task, label), options)

@@ -3,22 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from stifel_factory.core.errors import DataError, shorten
+from stifel_factory.tasks.base.capabilities import Labelled, Tabular
 from stifel_factory.tasks.base.predictor import (
     Answers,
     Predictor,
     Unscorable,
-    answer_where_possible,
 )
-from stifel_factory.tasks.base.task import Task
+from stifel_factory.tasks.base.task import ScoredTask
 
 
 class FunctionPredictor(Predictor):
-    """It is given a list of strings for each input, and is shown no label and no attack."""
+    """The function is given a list of strings for each input, and no label or attack."""
 
-    def __init__(self, function: Callable[..., Any], task: Task) -> None:
+    def __init__(self, function: Callable[..., Any], task: ScoredTask) -> None:
         self._function, self._task = function, task
 
     def answer(self, batch: pa.Table) -> Answers:
@@ -28,12 +29,26 @@ class FunctionPredictor(Predictor):
             if hasattr(returned, "detach"):  # a torch tensor
                 returned = returned.detach().tolist()
             values = list(returned)
-            answers = self._task.read_returned([v for v in values if not isinstance(v, Unscorable)])
+            answers = self._as_array([v for v in values if not isinstance(v, Unscorable)])
         except Exception as error:
             raise DataError(
                 f"{name} failed: {type(error).__name__}: {shorten(error, 200)}"
             ) from error
-        reasons = [value.reason if isinstance(value, Unscorable) else None for value in values]
-        if (count := len(answers) + len(values) - reasons.count(None)) != batch.num_rows:
+        unscorable = np.array([isinstance(value, Unscorable) for value in values], bool)
+        if (count := len(answers) + int(unscorable.sum())) != batch.num_rows:
             raise DataError(f"{name} gave {count:,} answers for {batch.num_rows:,} rows.")
-        return answer_where_possible(reasons, lambda rows: answers) if any(reasons) else answers
+        if not unscorable.any():
+            return answers
+        replies = np.fromiter(values, object, len(values))
+        replies[~unscorable] = answers
+        return replies
+
+    def _as_array(self, values: list[Any]) -> Answers:
+        if not isinstance(self._task, Tabular):
+            return np.array(values, object).reshape(-1)
+        numbers = np.array(values, np.float64).reshape(-1)
+        if not np.isfinite(numbers).all():
+            raise ValueError("it gave NaN or an infinity")
+        if isinstance(self._task, Labelled) and not ((numbers >= 0) & (numbers <= 1)).all():
+            raise ValueError("it must give probabilities from 0 to 1, not logits")
+        return numbers

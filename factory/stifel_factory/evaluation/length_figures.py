@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,14 +11,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from stifel_factory.evaluation.canvas import legend, panels, pen
-from stifel_factory.tasks.base.scores import Json
+from stifel_factory.core.canvas import legend, panels, pen
+from stifel_factory.tasks.base.scores import Scores
+from stifel_factory.tasks.base.suites import SuiteScores
 
-Results = Mapping[str, Sequence[Json]]
+Results = Mapping[str, Sequence[SuiteScores[Any]]]
 """For each model, what `evaluate` gave for each of its seeds."""
 
 _TRAINED = "trained lengths"
 _MOST_TICKS = 14
+_MOST_LABELLED_CELLS = 10
 _MOST_DIGIT_LINES = 6
 
 
@@ -26,7 +29,7 @@ def curve(results: Results) -> Figure:
     figure, [axes] = panels(1, 1, 3.6)
     lengths = _lengths(results)
     for position, (title, seeds) in enumerate(results.items()):
-        found = [[seed["lengths"][str(length)] for seed in seeds] for length in lengths]
+        found = [[_at(seed, length) for seed in seeds] for length in lengths]
         # A length with no score leaves a gap. It is not drawn as 0.
         mean, low, high = 100 * np.array(list(map(_mean_and_band, found))).T
         style = pen(position, linewidth=2.4 * 0.87**position, markersize=7 * 0.9**position)
@@ -50,14 +53,18 @@ def heat_maps(results: Results) -> Figure:
     lengths = _lengths(results)
     for axes, (title, seeds) in zip(grid, results.items(), strict=True):
         cells = [
-            [100 * _mean_and_band([seed["grid"][f"{x}x{y}"] for seed in seeds])[0] for x in lengths]
+            [
+                100 * _mean_and_band([(seed.grid or {})[f"{x}x{y}"] for seed in seeds])[0]
+                for x in lengths
+            ]
             for y in lengths
         ]
         colours = colormaps["cividis"].with_extremes(bad="white")
         image = axes.imshow(cells, cmap=colours, vmin=0, vmax=100, origin="lower")
-        for (y, x), value in np.ndenumerate(cells) if len(lengths) <= 10 else ():
-            text = "n/a" if math.isnan(value) else str(math.floor(value + 1e-9))
-            axes.text(x, y, text, ha="center", va="center", color="w" if value < 50 else "k")
+        if len(lengths) <= _MOST_LABELLED_CELLS:
+            for (y, x), value in np.ndenumerate(cells):
+                text = "n/a" if math.isnan(value) else str(math.floor(value + 1e-9))
+                axes.text(x, y, text, ha="center", va="center", color="w" if value < 50 else "k")
         _outline_trained(axes, lengths, _trained(seeds))
         axes.set_xticks(range(len(lengths)), list(map(str, lengths)))
         axes.set_yticks(range(len(lengths)), list(map(str, lengths)))
@@ -76,8 +83,8 @@ def by_digit(results: Results) -> Figure:
     shown = lengths[:: -math.ceil(len(lengths) / _MOST_DIGIT_LINES)][::-1]
     for axes, (title, seeds) in zip(grid, results.items(), strict=True):
         for position, length in enumerate(shown):
-            digits = seeds[0]["lengths"][str(length)].get("by_digit", [])
-            heights = [100 * digit["accuracy"] for digit in digits]
+            digits = _at(seeds[0], length).by_digit
+            heights = [100 * digit.accuracy for digit in digits]
             style = pen(position, markersize=3 * (len(digits) < 30))
             axes.plot(range(1, len(digits) + 1), heights, label=f"length {length}", **style)
         axes.set(title=title, xlabel="digit of the answer", ylim=(-3, 103))
@@ -87,18 +94,27 @@ def by_digit(results: Results) -> Figure:
 
 
 def _lengths(results: Results) -> list[int]:
-    return sorted(map(int, next(iter(results.values()))[0]["lengths"]))
+    return sorted(map(int, next(iter(results.values()))[0].lengths or ()))
 
 
-def _trained(seeds: Sequence[Json]) -> list[tuple[int, int]]:
-    return [(low, high) for low, high in seeds[0].get("trained_lengths", ())]
+def _trained(seeds: Sequence[SuiteScores[Any]]) -> list[tuple[int, int]]:
+    return seeds[0].trained_lengths or []
 
 
-def _mean_and_band(scores: list[Json]) -> tuple[float, float, float]:
-    if not (values := [found["accuracy"] for found in scores if found["accuracy"] is not None]):
+def _at(scores: SuiteScores[Any], length: int) -> Any:
+    return (scores.lengths or {})[str(length)]
+
+
+def _mean_and_band(seeds: list[Scores]) -> tuple[float, float, float]:
+    """Where rows are unscorable, the line is the lower bound, and the band reaches the upper."""
+    scored = [(s.bounds or (s.accuracy, s.accuracy), s) for s in seeds if s.accuracy is not None]
+    if not scored:
         return math.nan, math.nan, math.nan
-    low, high = scores[0]["interval"] if len(scores) == 1 else (min(values), max(values))
-    return fmean(values), low, high
+    lows, highs = np.array([bounds for bounds, _ in scored], float).T
+    first = scored[0][1]
+    band = first.interval if len(seeds) == 1 and not first.bounds else None
+    low, high = band or (lows.min(), highs.max())
+    return fmean(lows), low, high
 
 
 def _outline_trained(axes: Axes, lengths: list[int], trained: list[tuple[int, int]]) -> None:

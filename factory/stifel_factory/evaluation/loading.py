@@ -16,12 +16,13 @@ from stifel_factory.evaluation.language_models.model import (
     names_a_language_model,
 )
 from stifel_factory.evaluation.model import Model
+from stifel_factory.evaluation.seen import TrainingData
 from stifel_factory.models.custom.classes import find_class, name_class, refuse_if_edited
 from stifel_factory.models.custom.presets import names_a_class
 from stifel_factory.models.folder import ModelFolder, ModelRecord
 from stifel_factory.models.registry import preset_of
 from stifel_factory.models.training import label_of
-from stifel_factory.tasks.base.task import tasks
+from stifel_factory.tasks.base.capabilities import Labelled, tasks_with
 
 ModelLike = PathLike | Model | Callable[..., Any]
 
@@ -47,10 +48,12 @@ def load_model(model: ModelLike, *, device: str | None = None) -> Model:
 
 
 def _rule(name: str) -> Model:
-    owners = {rule: task for task in tasks().values() for rule in task.rules}
+    owners = {rule: task for task in tasks_with(Labelled).values() for rule in task.rules}
     if name not in owners:
         raise unknown("rule", name, owners)
-    return Model(lambda task: task.rules[name], owners[name].name, load_again=partial(_rule, name))
+    return Model(
+        lambda task: owners[name].rules[name], owners[name].name, load_again=partial(_rule, name)
+    )
 
 
 def _trained(folder: ModelFolder, device: str | None) -> Model:
@@ -59,7 +62,7 @@ def _trained(folder: ModelFolder, device: str | None) -> Model:
     settings, weights = preset.restore(job.settings), folder.weights(record)
     refuse_if_edited(job.kind, record.results, folder.path)
     predictor = preset.import_architecture().load(settings, job, weights, device)
-    trained_on = job.recipe, parse_range(record.data_range)
+    trained_on = TrainingData(job.recipe, parse_range(record.data_range), record.data_digest)
     network = find_class(job.kind) if names_a_class(job.kind) else None
     again = partial(_on_a_worker, folder.path.absolute(), record, network, device)
     return Model(lambda task: predictor, job.recipe.task, label_of(job), trained_on, again)

@@ -1,35 +1,44 @@
 """A model as users hold it: a predictor, and what is known of its training."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from stifel_factory.core.errors import UsageError, shorten
-from stifel_factory.core.ranges import RowRange
+from stifel_factory.core.errors import DataError, UsageError, shorten
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.evaluation.generation import GenerationConfig
-from stifel_factory.tasks.base.predictor import Predictor, Unscorable
+from stifel_factory.evaluation.seen import TrainingData
+from stifel_factory.tasks.base.capabilities import Interactive, Labelled, require, tasks_with
+from stifel_factory.tasks.base.predictor import (
+    FailedRequest,
+    MultiLabel,
+    Predictor,
+    Sampler,
+    Unscorable,
+)
 from stifel_factory.tasks.base.replies import Reading
-from stifel_factory.tasks.base.task import Task, find_task, tasks
+from stifel_factory.tasks.base.task import ScoredTask, Task
+from stifel_factory.tasks.text.task import CorpusTask
 
 InputColumn = Sequence[str | int]
 
 
 @dataclass(frozen=True)
 class Model:
-    predictor_for: Callable[[Task], Predictor]
+    predictor_for: Callable[[ScoredTask], Predictor]
     task: str | None = None
-    """None for one that takes any, such as a user's function."""
+    """None for a model that takes any, such as a user's function."""
     label: str | None = None
-    """The label it was trained for, if it knows only one."""
-    trained_on: tuple[Recipe, RowRange] | None = None
+    """The label that it was trained for, if it knows only one."""
+    trained_on: TrainingData | None = None
     load_again: "Callable[[], Model] | None" = None
     """Small enough to send to a worker."""
     generation: GenerationConfig = field(default_factory=GenerationConfig)
+
     is_pretrained: ClassVar[bool] = False
-    """Then it is someone else's language model, and nobody can tell what it has seen."""
+    """Whether it is someone else's language model, of which nobody can tell what it has seen."""
 
     def __call__(self, *columns: InputColumn, label: str | None = None) -> list[Any]:
         """Answer for lists of inputs: a, b and c, a pendulum's state, or prompts."""
@@ -46,73 +55,80 @@ class Model:
             raise UsageError(f"Give lists of equal length for {', '.join(task.inputs)}.")
         batch = typed_rows(task, columns)
         answers = self.predictor(task, self.label_for(task, label)).answer(batch).tolist()
-        for row, answer in enumerate(answers):
-            if isinstance(answer, Unscorable):
-                typed = shorten(" ".join(str(column[row]) for column in columns))
-                raise UsageError(f"Cannot put {typed} to the model: {answer.reason}.")
+        require_scorable(answers, (" ".join(map(str, row)) for row in zip(*columns, strict=True)))
         return list(answers)
 
     def sample(self, count: int, seed: int) -> list[str]:
-        """Lines that it draws at random."""
-        predictor = self.predictor_for(find_task(self.task)) if self.task else Predictor()
+        """Return lines that the model draws at random."""
+        predictor = self.predictor_for(require(self.task, ScoredTask)) if self.task else None
+        if not isinstance(predictor, Sampler):
+            raise UsageError("Only a model that writes text, such as a gpt, can be sampled.")
         return predictor.sample(count, seed)
 
     @property
     def recipe(self) -> Recipe | None:
-        return self.trained_on[0] if self.trained_on else None
+        return self.trained_on.recipe if self.trained_on else None
 
-    def predictor(self, task: Task, label: str | None) -> Predictor:
-        self.require_task(task)
-        predictor = self.predictor_for(task)
-        return predictor.for_label(label) if label else predictor
+    def predictor(self, task: ScoredTask, label: str | None) -> Predictor:
+        predictor = self.predictor_for(scored_task(self.task, task))
+        return (
+            predictor.for_label(label) if label and isinstance(predictor, MultiLabel) else predictor
+        )
 
-    def asked(self, generation: GenerationConfig) -> "Model":
-        for name in () if self.is_pretrained else sorted(generation.changes.keys() - {"reading"}):
-            raise UsageError(f"The option {name} is for language models: hf:NAME or openai:NAME.")
+    def with_generation(self, generation: GenerationConfig) -> "Model":
+        if not self.is_pretrained and (names := generation.changes.keys() - {"reading"}):
+            raise UsageError(
+                f"The option {min(names)} is for language models: hf:NAME or openai:NAME."
+            )
         return replace(self, generation=self.generation.model_copy(update=generation.changes))
 
-    def reading_for(self, task: Task) -> Reading | None:
-        """None if it answers in numbers. One that was trained here gives nothing but an answer."""
-        if task.answers_in_text:
+    def reading_for(self, task: ScoredTask) -> Reading | None:
+        """Return None if it answers in numbers. A model trained here replies with a bare answer."""
+        if isinstance(task, CorpusTask):
             return self.generation.reading or ("whole" if self.trained_on else task.reading)
         if self.generation.reading:
             raise UsageError("This model answers in numbers, not in text. Leave out --reading.")
         return None
 
     def label_for(self, task: Task, asked: str | None, of_rows: str | None = None) -> str | None:
-        """The label that it is scored on: by default the one that it learned, else the rows'."""
-        if task.labels:
+        """Return the label to score against: by default the model's, and else that of the rows."""
+        if isinstance(task, Labelled):
             return asked or self.label or of_rows or task.target
-        # One that some task computes is let pass, because scripts give it whatever the data.
-        if asked and not any(asked in other.labels for other in tasks().values()):
+        if asked:
             raise UsageError(f"There are no labels in {task.name} data; leave out --label.")
         return None
 
-    def require_task(self, task: Task) -> None:
-        require_task(self.task, task)
-
-    def task_of(self, inputs: Sequence[str]) -> Task:
-        """Its own task. If it names none, then one row of inputs tells."""
+    def task_of(self, inputs: Sequence[str]) -> Interactive:
+        """Return the model's task. If it names none, one row of inputs tells."""
         if self.task:
-            return find_task(self.task)
-        for task in tasks().values():
-            if task.inputs and task.recognises(inputs):
+            return require(self.task, Interactive)
+        for task in tasks_with(Interactive).values():
+            if task.recognises(inputs):
                 return task
         raise UsageError(f"No task has {len(inputs)} inputs.")
 
 
-def require_task(models_task: str | None, task: Task) -> None:
-    if not task.inputs:
+def scored_task(models_task: str | None, task: Task) -> ScoredTask:
+    """Return the task of some rows, if a model of `models_task` can be scored on them."""
+    if not isinstance(task, ScoredTask):
         raise UsageError(
             f"There are no scores for {task.name} data. Give its generator a task, such as text."
         )
     if models_task not in (None, task.name):
         raise UsageError(f"The model is for {models_task} data, and this is {task.name} data.")
+    return task
 
 
-def typed_rows(task: Task, columns: Sequence[InputColumn]) -> pa.Table:
+def typed_rows(task: Interactive, columns: Sequence[InputColumn]) -> pa.Table:
     try:
         texts = [[task.read_input(str(value)) for value in column] for column in columns]
     except ValueError as error:
         raise UsageError(f"Cannot predict: {error}.") from None
     return pa.table(dict(zip(task.inputs, texts, strict=True)))
+
+
+def require_scorable(replies: Iterable[object], inputs: Iterable[str]) -> None:
+    for reply, typed in zip(replies, inputs, strict=True):
+        if isinstance(reply, Unscorable):
+            kind = DataError if isinstance(reply, FailedRequest) else UsageError
+            raise kind(f"Cannot put {shorten(typed)} to the model: {reply.reason}.")

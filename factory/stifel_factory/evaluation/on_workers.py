@@ -1,7 +1,7 @@
-"""A model that answers on workers. The rows are read and the answers are counted here."""
+"""A model that answers on workers. The rows are read, and the answers graded, in this process."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,35 +12,23 @@ import pyarrow as pa
 from stifel_factory.core.errors import UsageError
 from stifel_factory.evaluation.model import Model
 from stifel_factory.jobs.ordered import Workers
-from stifel_factory.tasks.base.predictor import Answers, Loss, Predictor
-from stifel_factory.tasks.base.task import Task, find_task
+from stifel_factory.scoring.scorer import ask
+from stifel_factory.tasks.base.capabilities import require
+from stifel_factory.tasks.base.predictor import LOSS_ROWS, Answers, HasLoss, Loss, Predictor
+from stifel_factory.tasks.base.task import ScoredTask
+from stifel_factory.tasks.text.task import CorpusTask
 
 _PIECES_A_THREAD = 10  # so that none waits long for the slowest
 
 
-class OnWorkers(Predictor):
-    def __init__(self, workers: Workers, model: Model, task: Task, label: str | None) -> None:
-        if model.load_again is None:
-            raise UsageError(
-                "A language model takes no --workers or --scheduler. Raise --batch-size instead."
-            )
-        self._workers, self._remote = workers, _Remote(model.load_again, task.name, label)
-        self.needs_answer_length = self._has_loss = (
-            model.trained_on is not None and task.answers_in_text
+def on_workers(workers: Workers, model: Model, task: ScoredTask, label: str | None) -> Predictor:
+    if model.load_again is None:
+        raise UsageError(
+            "A language model takes no --workers or --scheduler. Raise --batch-size instead."
         )
-
-    def answer(self, batch: pa.Table) -> Answers:
-        size = math.ceil(batch.num_rows / (_PIECES_A_THREAD * self._workers.threads))
-        return np.concatenate(list(self._each("answer", batch, size)))
-
-    def cross_entropies(self, batch: pa.Table, size: int) -> Iterable[Loss]:
-        return self._each("cross_entropy", batch, size) if self._has_loss else ()
-
-    def _each(self, method: str, batch: pa.Table, size: int) -> Iterator[Any]:
-        # Copies, because a slice would travel with the whole table.
-        rows = np.arange(batch.num_rows)
-        pieces = ((method, batch.take(rows[start : start + size])) for start in rows[::size])
-        return self._workers.map(self._remote, pieces)
+    writes_text = model.trained_on is not None and isinstance(task, CorpusTask)
+    kind = _TextModelOnWorkers if writes_text else _OnWorkers
+    return kind(workers, _Remote(model.load_again, task.name, label))
 
 
 @dataclass(frozen=True)
@@ -53,7 +41,33 @@ class _Remote:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return self.load().predictor(find_task(self.task), self.label)
+        return self.load().predictor(require(self.task, ScoredTask), self.label)
 
-    def __call__(self, piece: tuple[str, pa.Table]) -> Any:
-        return getattr(self._predictor, piece[0])(piece[1])
+    def __call__(self, piece: tuple[bool, pa.Table]) -> Answers | Loss:
+        (wants_loss, rows), predictor = piece, self._predictor
+        if not wants_loss:
+            return ask(predictor, require(self.task, ScoredTask), rows)
+        return predictor.cross_entropy(rows) if isinstance(predictor, HasLoss) else Loss()
+
+
+class _OnWorkers(Predictor):
+    def __init__(self, workers: Workers, remote: _Remote) -> None:
+        self._workers, self._remote = workers, remote
+
+    def answer(self, batch: pa.Table) -> Answers:
+        size = math.ceil(batch.num_rows / (_PIECES_A_THREAD * self._workers.threads))
+        return np.concatenate(list(self._each(batch, size, wants_loss=False)))
+
+    def _each(self, batch: pa.Table, size: int, wants_loss: bool) -> Iterator[Any]:
+        # Copies, because a slice would travel with the whole table.
+        rows = np.arange(batch.num_rows)
+        pieces = ((wants_loss, batch.take(rows[start : start + size])) for start in rows[::size])
+        return self._workers.map(self._remote, pieces)
+
+
+class _TextModelOnWorkers(_OnWorkers):
+    def answer_within(self, rows: pa.Table) -> Answers:
+        return self.answer(rows)
+
+    def cross_entropy(self, batch: pa.Table) -> Loss:
+        return Loss.total(self._each(batch, LOSS_ROWS, wants_loss=True))

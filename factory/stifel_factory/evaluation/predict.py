@@ -1,27 +1,90 @@
-"""`predict`: one typed input, beside the exact answer."""
+"""`predict`: a model's answer to one typed input, graded as `eval` would grade it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stifel_factory.evaluation.generation import take_generation
+import pyarrow as pa
+
+from stifel_factory.core.errors import DataError, UsageError, shorten
+from stifel_factory.core.options import parse_options
+from stifel_factory.evaluation.generation import GenerationConfig
 from stifel_factory.evaluation.loading import ModelLike, load_model
-from stifel_factory.evaluation.model import typed_rows
-from stifel_factory.tasks.base.task import Prediction
+from stifel_factory.evaluation.model import Model, require_scorable, typed_rows
+from stifel_factory.scoring.grading import grader_for
+from stifel_factory.scoring.scorer import ask
+from stifel_factory.tasks.base.capabilities import Interactive, labels_of, require
+from stifel_factory.tasks.base.generator import GRADED_BY
+from stifel_factory.tasks.base.grading import GradedReply, Prediction, ScoringContext
+from stifel_factory.tasks.base.registry import find_generator
+from stifel_factory.tasks.base.scores import Json
+from stifel_factory.tasks.base.sources import source_recipes
+from stifel_factory.tasks.base.task import Row
 
 
-def predict(
-    model: ModelLike, words: Sequence[str], device: str | None = None, **generation: Any
+def predict(model: ModelLike, *inputs: str | int, **arguments: Any) -> Json:
+    """Return a model's answer to one input, such as "12+7=" or 3, 4, 5, beside the exact one.
+
+    The other arguments are the options of `factory predict`.
+    """
+    return prediction(model, list(map(str, inputs)), **arguments).metadata
+
+
+def prediction(
+    model: ModelLike,
+    words: Sequence[str],
+    device: str | None = None,
+    generator: str | None = None,
+    options: Mapping[str, object] | None = None,
+    **generation: Any,
 ) -> Prediction:
-    loaded, typed = (
-        load_model(model, device=device).asked(take_generation(generation)),
-        " ".join(words),
-    )
-    only_numbers = all(re.fullmatch(r"-?[\d.]+,?", word) for word in typed.split())
-    task = loaded.task_of(typed.split() if only_numbers else [typed])
-    columns = [[text] for text in task.split_typed(words)]
-    labels = [loaded.label] if loaded.label else task.labels
-    answers = {label: loaded(*columns, label=label)[0] for label in labels}
-    [inputs] = typed_rows(task, columns).to_pylist()
-    answers = answers or {task.target: loaded(*columns)[0]}
-    return task.prediction(inputs, answers, loaded.recipe, loaded.reading_for(task))
+    given = {name: value for name, value in generation.items() if value is not None}
+    loaded = load_model(model, device=device)
+    loaded = loaded.with_generation(parse_options(GenerationConfig, given, "predict"))
+    recipe, typed = loaded.recipe, " ".join(words)
+    if generator:
+        recipe = find_generator(generator).configure(options or {}).recipe
+        task = require(recipe.task, Interactive, "predict")
+    elif options:
+        raise UsageError("--set goes with --generator.")
+    elif all(re.fullmatch(r"-?[\d.]+,?", word) for word in typed.split()):
+        task = loaded.task_of(typed.split())
+    else:
+        task = loaded.task_of([typed])
+    [inputs] = typed_rows(task, [[text] for text in _one_text_an_input(task, words)]).to_pylist()
+    # A mixture has a rule for each source, and a typed input names none.
+    recipe = None if (sources := source_recipes(recipe)) else recipe
+    row = inputs if sources else task.solve(inputs, recipe)
+    labels = [loaded.label] if loaded.label else labels_of(task) or [None]
+    contexts = (ScoringContext(recipe, label, loaded.reading_for(task)) for label in labels)
+    replies = {c.label or task.target: _graded_reply(loaded, task, row, c) for c in contexts}
+    return task.prediction(row, replies)
+
+
+def _graded_reply(
+    model: Model, task: Interactive, row: Row, context: ScoringContext
+) -> GradedReply:
+    grader, rows = grader_for(task, context), pa.Table.from_pylist([row])
+    replies = ask(model.predictor(task, context.label), task, rows)
+    require_scorable(replies.tolist(), [shorten(" ".join(row[name] for name in task.inputs))])
+    [answer] = (answers := grader.extract(rows, replies)).tolist()
+    score = None
+    if (context.label or task.target) in row:
+        [score] = grader.grade(rows, answers).tolist()
+    elif context.recipe and GRADED_BY in context.recipe.options:
+        try:
+            [score] = grader.grade(rows, answers).tolist()
+        except DataError:  # the generator's score needs more of a row than its prompt
+            score = None
+    is_nan = answer != answer
+    return GradedReply(replies.tolist()[0], context.reading, None if is_nan else answer, score)
+
+
+def _one_text_an_input(task: Interactive, words: Sequence[str]) -> list[str]:
+    if len(task.inputs) == 1:
+        return [" ".join(words)]
+    if len(words) != len(task.inputs):
+        words = " ".join(words).replace(",", " ").split()
+    if len(words) != len(task.inputs):
+        raise UsageError(f"This model takes {len(task.inputs)} numbers: {' '.join(task.inputs)}.")
+    return [word.rstrip(",") for word in words]

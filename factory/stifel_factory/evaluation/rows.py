@@ -1,26 +1,28 @@
-"""Which rows of a dataset are scored, and which ones a model was trained on."""
+"""Which rows of a dataset are scored, and which are shown to a language model as examples."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stifel_factory.core.errors import DataError, UsageError
-from stifel_factory.core.randomness import random_bits, shuffled
+from stifel_factory.core.errors import UsageError
+from stifel_factory.core.progress import Progress
+from stifel_factory.core.randomness import key, permuted, random_bits
 from stifel_factory.core.ranges import SHARD_ROWS, RowRange
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.dataset import Dataset
-from stifel_factory.evaluation.model import Model
-from stifel_factory.tasks.base.registry import generator_for
+from stifel_factory.tasks.base.capabilities import require
+from stifel_factory.tasks.base.registry import generator_for, loaded_generator
 from stifel_factory.tasks.base.splits import SPLITS
-from stifel_factory.tasks.base.task import find_task
+from stifel_factory.tasks.base.task import ScoredTask
 from stifel_factory.tasks.imported import is_import
 
 ALL = "all"
-
-_SHARDS_SAMPLED = 50
-_MAX_REMEMBERED_ROWS = 5_000_000
+_MOST_SHARDS_READ_WHOLE = 50
+_ROWS_WORTH_A_SHARD = 20  # so many single rows take as long to generate as a shard takes to read
+_SAMPLE_SEED = key("sample") % 2**64
 _PAST_ANY_SUITE = 100_001
 
 
@@ -31,54 +33,80 @@ def default_split(dataset: Dataset) -> str | None:
 
 
 def fixed_sample(dataset: Dataset, split: str | None, limit: int) -> pa.Table:
-    """The rows with the smallest hashes of their index, in the dataset's order.
+    """Return a simple random sample of the whole dataset, in the dataset's order.
 
-    Of a large dataset only some shards are read, in a random order. An import may be sorted.
+    It is the same on every call, and a smaller one is part of a larger one.
     """
-    least = dataset.shard_count if is_import(dataset.spec.recipe) else _SHARDS_SAMPLED
+    is_small = dataset.shard_count <= _MOST_SHARDS_READ_WHOLE or is_import(dataset.spec.recipe)
+    if not is_small and split and not dataset.first_rows_of(split):
+        raise dataset.no_rows_in(split)
+    sample, places = (_smallest_hashes if is_small else _first_of_a_shuffle)(dataset, split, limit)
+    if not sample.num_rows:
+        raise dataset.no_rows_in(split)
+    return sample.take(np.argsort(places))
+
+
+def examples_in(dataset: Dataset, count: int) -> pa.Table:
+    """Return solved rows that a language model may be shown, which are only ever training rows."""
+    if "split" not in dataset.shard(0).column_names:
+        raise UsageError(f"Examples come from a train split, and {dataset.folder} has no splits.")
+    rows = fixed_sample(dataset, "train", count)
+    return require(dataset.task, ScoredTask).standardise(rows, dataset.spec.recipe)
+
+
+def examples_beside(suite: Recipe, count: int) -> pa.Table:
+    """Return the same for a suite: later rows of its recipe."""
+    rows = generator_for(suite).table(RowRange(_PAST_ANY_SUITE, _PAST_ANY_SUITE + count))
+    if "split" in rows.column_names:
+        rows = rows.filter(pc.equal(rows["split"], "train"))
+    return require(suite.task, ScoredTask).standardise(rows, suite)
+
+
+def _smallest_hashes(dataset: Dataset, split: str | None, limit: int) -> tuple[pa.Table, list[int]]:
+    """Read every shard, and keep the rows whose places have the smallest hashes."""
     kept, places, hashes = dataset.shard(0, split)[:0], np.zeros(0, int), np.zeros(0, np.uint64)
-    for read, ordinal in enumerate(shuffled(dataset.shard_count, "sample").tolist()):
-        if read >= least and kept.num_rows == limit:
-            break
+    for ordinal in range(dataset.shard_count):
         table, first = dataset.shard(ordinal, split), ordinal * SHARD_ROWS
         places = np.append(places, first + np.arange(table.num_rows))
         hashes = np.append(hashes, random_bits(0, "sample", first, first + table.num_rows))
         chosen = np.argsort(hashes)[:limit]
         kept = pa.concat_tables([kept, table]).take(chosen)
         places, hashes = places[chosen], hashes[chosen]
-    if not kept.num_rows:
-        raise dataset.no_rows_in(split)
-    return kept.take(np.argsort(places))
+    return kept, places.tolist()
 
 
-def examples_in(dataset: Dataset, count: int) -> pa.Table:
-    """Solved rows that a language model may be shown: only ever of the train split."""
-    if "split" not in dataset.shard(0).column_names:
-        raise UsageError(f"Examples come from a train split, and {dataset.folder} has no splits.")
-    return dataset.task.standardise(fixed_sample(dataset, "train", count), dataset.spec.recipe)
+def _first_of_a_shuffle(
+    dataset: Dataset, split: str | None, limit: int
+) -> tuple[pa.Table, list[int]]:
+    """Go through a shuffle of all places, and keep the first rows that are in the split."""
+    parts: list[pa.Table] = []
+    places: list[int] = []
+    drawn = 0
+    while len(places) < limit and drawn < dataset.rows:
+        draws_a_row = (drawn + 1) / (len(places) + 1) * (1.1 if drawn else 1)
+        stop = min(dataset.rows, drawn + int((limit - len(places)) * draws_a_row) + 1)
+        wanted = np.array([permuted(i, dataset.rows, _SAMPLE_SEED) for i in range(drawn, stop)])
+        rows = pa.concat_tables(_rows_at(dataset, np.sort(wanted).tolist()))
+        rows = rows.take(np.argsort(np.argsort(wanted)))
+        if split:
+            in_split = pc.equal(rows["split"], split).to_numpy()
+            rows, wanted = rows.filter(in_split), wanted[in_split]
+        parts.append(rows)
+        places, drawn = places + wanted.tolist(), stop
+    return pa.concat_tables(parts)[:limit], places[:limit]
 
 
-def examples_beside(suite: Recipe, count: int) -> pa.Table:
-    """The same for a suite: later rows of its recipe."""
-    rows = generator_for(suite).table(RowRange(_PAST_ANY_SUITE, _PAST_ANY_SUITE + count))
-    if "split" in rows.column_names:
-        rows = rows.filter(pc.equal(rows["split"], "train"))
-    return find_task(suite.task).standardise(rows, suite)
-
-
-def training_rows_of(model: Model, scored: Dataset | None) -> Callable[[], Iterable[pa.Table]]:
-    """Regenerated if need be. A function is taken to have learned the `scored` dataset."""
-    own = (scored.spec.recipe, scored.spec.range) if scored and not model.is_pretrained else None
-
-    def tables() -> Iterator[pa.Table]:
-        if not (source := model.trained_on or own) or source[1].rows > _MAX_REMEMBERED_ROWS:
-            raise DataError("The training rows are not known.")
-        recipe, rows = source
-        for i in range(rows.shard_count):
-            if scored and source == own:
-                table = scored.shard(i)
+def _rows_at(dataset: Dataset, places: list[int]) -> Iterator[pa.Table]:
+    """Yield the rows at rising places. A built-in generator spares reading a shard for a few."""
+    generator, start = loaded_generator(dataset.spec.recipe), dataset.spec.range.start
+    by_shard: dict[int, list[int]] = defaultdict(list)
+    for place in places:
+        by_shard[place // SHARD_ROWS].append(place)
+    with Progress("sample", len(places)) as progress:
+        for ordinal, own in by_shard.items():
+            is_few = len(own) < _ROWS_WORTH_A_SHARD
+            if is_few and generator and generator.is_built_in and generator.regenerable:
+                yield from (generator.table(RowRange(start + i, start + i + 1)) for i in own)
             else:
-                table = generator_for(recipe).table(rows.shard(i))
-            yield table.filter(pc.equal(table["split"], "train"))
-
-    return tables
+                yield dataset.shard(ordinal).take([place % SHARD_ROWS for place in own])
+            progress.advance(len(own))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -10,26 +9,15 @@ from stifel_factory.core.errors import FactoryError, UsageError
 from stifel_factory.core.randomness import key
 from stifel_factory.core.ranges import RowRange, parse_number, parse_range
 from stifel_factory.core.recipe import Recipe
+from stifel_factory.tasks.base.capabilities import Scaled, tasks_with
 from stifel_factory.tasks.base.generator import Generator
 from stifel_factory.tasks.base.registry import find_generator, generator_for
-from stifel_factory.tasks.base.scores import Scores
-from stifel_factory.tasks.base.suites import Listed, Suite, SuiteRequest, listed
-from stifel_factory.tasks.base.task import Task, find_task, tasks
+from stifel_factory.tasks.base.suites import Suite, SuiteOptions, listed
+from stifel_factory.tasks.base.task import Task, find_task
 
 _MAX_LENGTHS = 1024
 _MAX_GRID_SIDE = 64
 _SEED = key("suite", "lengths") % 2**64
-
-
-@dataclass(frozen=True, kw_only=True)
-class SuiteScores:
-    """By the name of each suite. The fields are the suites' axes."""
-
-    scales: dict[str, Scores] | None = None
-    lengths: dict[str, Scores] | None = None
-    grid: dict[str, Scores] | None = None
-    trained_lengths: list[tuple[int, int]] | None = None
-    """The least and the greatest, for each operand."""
 
 
 class LengthSuite(Suite):
@@ -41,33 +29,13 @@ class LengthSuite(Suite):
         return self._generator.table(self._range)
 
 
-def require_fitting_arguments(
-    has_data: bool, split: str | None, limit: int | None, request: SuiteRequest
-) -> None:
-    if has_data + (request.scale is not None) + (request.lengths is not None) != 1:
-        raise UsageError("Give a dataset or --scale or --lengths, and only one of them.")
-    if request.scale is None and (request.attacks or request.scale_of_c):
-        raise UsageError("--attacks and --scale-of-c go with --scale.")
-    if request.lengths is None and request.grid:
-        raise UsageError("--grid goes with --lengths.")
-    if has_data and (request.rows is not None or request.generator or request.options):
-        raise UsageError(
-            "--rows, --generator and --set go with --scale or --lengths. For a sample of a "
-            "dataset, use --limit."
-        )
-    if not has_data and (split or limit is not None):
-        raise UsageError("--split and --limit go with a dataset. A suite's size is --rows.")
-    if limit is not None and limit < 1:
-        raise UsageError("--limit must be at least 1.")
-
-
-def suites_for(request: SuiteRequest, recipe: Recipe | None) -> tuple[Task, list[Suite]]:
+def suites_for(options: SuiteOptions, recipe: Recipe | None) -> tuple[Task, list[Suite]]:
     """`recipe` is that of the model's training, if it has had one."""
-    if request.lengths is not None:
-        suites = _by_length(request, _read_lengths(request.lengths), recipe)
+    if options.lengths is not None:
+        suites = _by_length(options, _read_lengths(options.lengths), recipe)
         return find_task(suites[0].recipe.task), suites
-    task = next(task for task in tasks().values() if task.has_scales)
-    if not (suites := task.suites_by_scale(request, recipe)):
+    task = next(iter(tasks_with(Scaled).values()))
+    if not (suites := task.suites_by_scale(options, recipe)):
         raise UsageError("Give at least one scale.")
     return task, suites
 
@@ -79,15 +47,15 @@ def trained_lengths(recipe: Recipe | None) -> list[tuple[int, int]] | None:
     return None
 
 
-def _by_length(request: SuiteRequest, lengths: list[int], recipe: Recipe | None) -> list[Suite]:
-    kind, inherited = _source(request.generator, recipe)
+def _by_length(options: SuiteOptions, lengths: list[int], recipe: Recipe | None) -> list[Suite]:
+    kind, inherited = _source(options.generator, recipe)
 
     def suite(axis: str, name: str, *operands: int) -> Suite:
-        options = kind.options_at(inherited, request.options or {}, *operands)
-        return LengthSuite(axis, name, kind.configure(options, _SEED), request.row_count)
+        chosen = kind.options_at(inherited, options.options, *operands)
+        return LengthSuite(axis, name, kind.configure(chosen, _SEED), options.rows)
 
     suites = [suite("lengths", str(length), length) for length in lengths]
-    if request.grid:
+    if options.grid:
         if len(lengths) > _MAX_GRID_SIDE:
             raise UsageError(f"A grid has at most {_MAX_GRID_SIDE} lengths a side.")
         suites += [suite("grid", f"{x}x{y}", x, y) for x in lengths for y in lengths]
@@ -108,11 +76,9 @@ def _source(
     )
 
 
-def _read_lengths(given: Listed) -> list[int]:
+def _read_lengths(given: str) -> list[int]:
     """Numbers and RANGEs."""
     too_many = UsageError(f"Give from 1 to {_MAX_LENGTHS:,} lengths.")
-    if isinstance(given, range) and given[_MAX_LENGTHS:]:
-        raise too_many
     lengths: list[int] = []
     for part in listed(given):
         span = parse_range(part, lowest=0) if ":" in part else None

@@ -1,12 +1,12 @@
 """Describing a dataset for `inspect`: what it holds, or how far its build has come."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.progress import Progress
@@ -17,16 +17,17 @@ from stifel_factory.jobs.repair import mend_leaking_card
 from stifel_factory.shards.entries import Entries
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Spec
+from stifel_factory.tasks.base.grading import Flags
 from stifel_factory.tasks.base.scores import rows_by_value
+from stifel_factory.tasks.base.seen import ProblemSet
+from stifel_factory.tasks.base.sources import problems_of
 from stifel_factory.tasks.base.splits import SPLITS
+from stifel_factory.tasks.base.task import ProblemHashes, ScoredTask
 
 SAMPLED_SHARDS = 12
 
 _FIRST_ROWS = 5
 _CLASS_COLUMNS = ("attack", "split", "group")
-
-Hashes = NDArray[np.uint64]
-"""For each row, the hash of its prompt and the hash of what it shares with its twins."""
 
 
 def describe_dataset(path: PathLike, every_shard: bool = False) -> dict[str, Any]:
@@ -89,36 +90,31 @@ def _describe_build(folder: Folder, spec: Spec) -> dict[str, Any]:
 def _count_classes(dataset: Dataset, columns: list[str], every_shard: bool) -> dict[str, Any]:
     ordinals = dataset.sample(dataset.shard_count if every_shard else SAMPLED_SHARDS)
     counts: dict[str, Counter[str]] = {name: Counter() for name in columns}
-    prompts: dict[str, list[Hashes]] = defaultdict(list)
+    problems: dict[str, list[ProblemHashes]] = defaultdict(list)
     counted = 0
     with Progress("inspect", len(ordinals), "shards") as progress:
-        for ordinal in ordinals if columns else ():
+        for ordinal in ordinals * bool(columns):
             frame = pl.DataFrame(table := dataset.shard(ordinal))
             counted += frame.height
             for name in columns:
                 counts[name].update(dict(frame[name].cast(pl.String).value_counts().rows()))
-            if (keys := dataset.task.prompt_keys(table)) is not None:
-                own = pl.Series(keys).hash().to_numpy()
-                twins = dataset.task.twin_hashes(keys) if dataset.task.has_twins else own
-                hashes = np.stack([own, twins], axis=1)
+            if "split" in columns and isinstance(dataset.task, ScoredTask):
                 for split, rows in rows_by_value(table["split"]).items():
-                    prompts[split].append(hashes[rows])
+                    problems[split].append(problems_of(table.take(rows), dataset.spec.recipe))
             progress.advance(1)
-    overlaps = {
-        split: _overlap(prompts[split], prompts["train"]) for split in SPLITS[1:] if prompts[split]
-    }
+    trained = ProblemSet(part for each in problems["train"] for part in each if part is not None)
+    held_out = {split: problems[split] for split in SPLITS[1:] if problems[split]}
     return {
         "counted_rows": counted,
         "counts": {name: dict(sorted(found.items())) for name, found in counts.items()},
-        "seen_in_training": {split: seen for split, (seen, _) in overlaps.items()},
+        "seen_in_training": {split: _share(trained.has, own) for split, own in held_out.items()},
         "twins_in_training": {
-            split: twins for split, (_, twins) in overlaps.items() if dataset.task.has_twins
+            split: _share(trained.has_twin_of, own)
+            for split, own in held_out.items()
+            if own[0].twins is not None
         },
     }
 
 
-def _overlap(held_out: list[Hashes], training: list[Hashes]) -> tuple[float, float]:
-    """Return the share of rows seen in training, and the share of which only a twin was."""
-    rows, trained = np.concatenate(held_out), np.concatenate([held_out[0][:0], *training])
-    seen, twins = (np.isin(rows[:, kind], trained[:, kind]) for kind in (0, 1))
-    return float(seen.mean()), float((twins & ~seen).mean())
+def _share(test: Callable[[ProblemHashes], Flags], problems: list[ProblemHashes]) -> float:
+    return float(np.concatenate(list(map(test, problems))).mean())

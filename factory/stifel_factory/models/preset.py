@@ -12,9 +12,10 @@ from stifel_factory.core.options import Options, parse_options
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.models.folder import Job
 from stifel_factory.models.training import Trained, Training
+from stifel_factory.tasks.base.capabilities import tasks_with
 from stifel_factory.tasks.base.predictor import Predictor
-
-CORPORA = ("arithmetic", "boolean", "text")
+from stifel_factory.tasks.base.suites import Suite
+from stifel_factory.tasks.base.task import Task
 
 
 class Settings(Options):
@@ -32,6 +33,9 @@ class Settings(Options):
     def require_suitable(self, rows: pa.Table, recipe: Recipe) -> None:
         """Raise UsageError if these training rows cannot be learned so."""
 
+    def require_scorable(self, suite: Suite) -> None:
+        """Raise UsageError if it is known beforehand that the model cannot take a suite's rows."""
+
 
 class Architecture(Protocol):
     def fit(self, settings: Any, training: Training) -> Trained: ...
@@ -43,7 +47,8 @@ class Architecture(Protocol):
 class Preset:
     kind: str
     name: str
-    tasks: tuple[str, ...]
+    needs: type[Task]
+    """The capability that a task must have to be learned so."""
     summary: str
     """A sentence on what is learned and what is wired in. Reports put it beside the scores."""
     architecture: str
@@ -52,19 +57,20 @@ class Preset:
     values: Mapping[str, object] = field(default_factory=dict)
     require: Callable[[], None] | None = require_torch
     """Imports the library that it needs, or says how to install it."""
-    suits: Callable[[pa.Table], bool] = lambda rows: True
+    suits: Callable[[pa.Table], bool] | None = None
     """Of presets with one name, the first is taken that suits some training rows."""
-    max_digits: int | None = None
     uses_workers: bool = False
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        return tuple(tasks_with(self.needs))
 
     @property
     def uses_torch(self) -> bool:
         return self.require is require_torch
 
-    def configure(self, values: Mapping[str, object], label: str | None = None) -> Settings:
-        """`label` is that of the data, for a model that learns one and is not told which."""
-        of_data = {"label": label} if label and "label" in self.settings.model_fields else {}
-        return self.restore({**of_data, **self.values, **values})
+    def configure(self, values: Mapping[str, object]) -> Settings:
+        return self.restore({**self.values, **values})
 
     def restore(self, stored: Mapping[str, object]) -> Settings:
         """A setting that is newer than a stored model has its default, which changes nothing."""

@@ -46,7 +46,8 @@ def find_preset(kind: str, name: str | None, task: str, sample: Iterable[pa.Tabl
         )
     *special, general = (preset for preset in fitting if preset.name == fitting[0].name)
     tables = cache(lambda: list(sample))
-    return next((p for p in special if tables() and all(map(p.suits, tables()))), general)
+    suited = (p for p in special if p.suits and tables() and all(map(p.suits, tables())))
+    return next(suited, general)
 
 
 def preset_of(job: Job) -> Preset:

@@ -20,6 +20,7 @@ from stifel_factory.models.custom.classes import (
 )
 from stifel_factory.models.custom.presets import names_a_class
 from stifel_factory.models.folder import Job, ModelFolder, ModelRecord
+from stifel_factory.models.labels import require_both_classes, with_default_label
 from stifel_factory.models.preset import Settings
 from stifel_factory.models.registry import find_preset, presets_of, with_newer_settings
 from stifel_factory.models.tensorboard import TensorBoard
@@ -28,7 +29,6 @@ from stifel_factory.models.training import (
     Trained,
     Training,
     label_of,
-    require_both_classes,
     torchrun_rank,
 )
 from stifel_factory.streaming.reader import FOLLOW_TIMEOUT, open_dataset
@@ -77,7 +77,9 @@ def train(
     dataset = open_dataset(data, follow=follow, timeout=timeout, pubkey=pubkey)
     sample = (dataset.shard(ordinal, "train") for ordinal in dataset.sample(3))
     chosen = find_preset(kind, preset, dataset.task.name, sample)
-    configured = chosen.configure(settings or {}, dataset.label)
+    configured = chosen.configure(
+        with_default_label(chosen, settings or {}, dataset.task, dataset.shard(0))
+    )
     architecture = chosen.import_architecture()
     folder = ModelFolder(Path("models", kind.rpartition(":")[2]) if out is None else out)
     rank, ranks = torchrun_rank()
@@ -170,6 +172,7 @@ def _require_same_rows(folder: ModelFolder, found: str | None, asked: str) -> No
 
 def _require_learnable(training: Training, settings: Settings) -> None:
     dataset = training.dataset
+    training.scorer.require_grader()
     if settings.needs_validation:
         training.require_validation_split()
     if label := label_of(training.job):

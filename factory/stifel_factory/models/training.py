@@ -2,13 +2,12 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
@@ -16,10 +15,14 @@ from stifel_factory.core.randomness import shuffled
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.jobs.placement import Placement
 from stifel_factory.models.folder import Arrays, Checkpoint, Job, ModelFolder, WeightsName
+from stifel_factory.scoring.scorer import Scorer
 from stifel_factory.streaming.reader import StreamingDataset
+from stifel_factory.tasks.base.capabilities import labels_of, require
 from stifel_factory.tasks.base.predictor import Predictor
 from stifel_factory.tasks.base.registry import generator_for
-from stifel_factory.tasks.base.task import ScoringContext, Task, find_task
+from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.task import ScoredTask, find_task
+from stifel_factory.tasks.text.task import CorpusTask
 
 SHARDS_SEARCHED_FOR_A_CLASS = 12
 NO_VALIDATION_SPLIT = "schedule=plateau or keep=best needs a validation split in the data."
@@ -61,8 +64,8 @@ class Training:
     # The data
 
     @property
-    def task(self) -> Task:
-        return self.dataset.task
+    def task(self) -> ScoredTask:
+        return require(self.dataset.task, ScoredTask)
 
     @cached_property
     def split(self) -> str | None:
@@ -71,18 +74,26 @@ class Training:
 
     @cached_property
     def first_rows(self) -> pa.Table:
+        return self.standardise(self._first_stored_rows)
+
+    @cached_property
+    def _first_stored_rows(self) -> pa.Table:
         """The training rows of the first shard that has any."""
         rows = self.dataset.first_rows_of(self.split) if self.split else self.dataset.shard(0)
         if rows is None:
             raise self.dataset.no_rows_in(self.split)
-        return self.standardise(rows)
+        return rows
 
     @cached_property
     def validation_rows(self) -> pa.Table | None:
+        return self._validation_rows and self.standardise(self._validation_rows)
+
+    @cached_property
+    def _validation_rows(self) -> pa.Table | None:
         """Of the validation split. Data without splits gets the rows that follow its range."""
         if self.split:
             rows = self.dataset.first_rows_of("validation")
-            return rows and self.standardise(rows.slice(0, _VALIDATION_ROWS))
+            return rows and rows.slice(0, _VALIDATION_ROWS)
         stop = self.dataset.spec.range.stop
         with suppress(Exception):  # an import, or a plugin that is absent or has no more rows
             generator = generator_for(self.job.recipe)
@@ -105,18 +116,20 @@ class Training:
         if self.validation_rows is None:
             raise self.dataset.no_rows_in("validation")
 
+    @cached_property
+    def scorer(self) -> Scorer:
+        reading: Reading | None = "whole" if isinstance(self.task, CorpusTask) else None
+        return Scorer(self.task, self.job.recipe, label_of(self.job), reading)
+
     def accuracies(self, predictor: Predictor) -> dict[str, float]:
-        """On a sample of the training rows and on the validation rows, as `eval` would score."""
+        """Score a sample of the training rows, and the validation rows, as `eval` does."""
         found: dict[str, float | None] = {}
-        for name, rows in (("train", self._scored_rows), ("validation", self.validation_rows)):
+        for name, rows in (("train", self._scored_rows), ("validation", self._validation_rows)):
             if rows is not None:
-                # The rows are standardised already, so no option of the recipe is to apply again.
-                recipe = self.job.recipe.model_copy(update={"options": {}})
-                scorer = self.task.scorer(ScoringContext(recipe, label_of(self.job)))
-                shown = rows if predictor.needs_answer_length else rows.select(self.task.inputs)
-                scorer.add(rows, predictor.answer(shown))
-                scores = scorer.scores()
-                found |= {f"{name}_accuracy": scores.accuracy, f"{name}_error": scores.error}
+                scores = self.scorer.score(predictor, [rows])
+                # A curve has no place for bounds, so an unscorable row counts as wrong in it.
+                accuracy = scores.bounds[0] if scores.bounds else scores.accuracy
+                found |= {f"{name}_accuracy": accuracy, f"{name}_error": scores.error}
         return {name: value for name, value in found.items() if value is not None}
 
     @cached_property
@@ -129,8 +142,8 @@ class Training:
         ordinals = [] if self.dataset.is_followed else self.dataset.sample(_SHARDS_SCORED)
         parts = [some_of(self.dataset.shard(ordinal, self.split)) for ordinal in ordinals]
         if not any(parts):
-            return some_of(self.first_rows)
-        return self.standardise(some_of(pa.concat_tables(parts)))
+            return some_of(self._first_stored_rows)
+        return some_of(pa.concat_tables(parts))
 
     # The folder
 
@@ -170,24 +183,7 @@ class Training:
 
 def label_of(job: Job) -> str | None:
     """The label that a model learns, if its task has labels and it learns only one."""
-    return job.settings.get("label") if find_task(job.recipe.task).labels else None
-
-
-def require_both_classes(task: Task, label: str, tables: Iterable[pa.Table], where: str) -> None:
-    found: set[bool] = set()
-    for table in tables:
-        found.update(map(bool, np.unique(task.targets(table, label))))
-        if len(found) == 2:
-            return
-    if found:
-        raise one_class_error(where, label, found.pop())
-
-
-def one_class_error(where: str, label: str, value: bool) -> UsageError:
-    return UsageError(
-        f"{where} has only one class: {label} is {value} throughout. A classifier needs both, "
-        "as `factory build hnd` gives."
-    )
+    return job.settings.get("label") if labels_of(find_task(job.recipe.task)) else None
 
 
 def torchrun_rank() -> tuple[int, int]:

@@ -12,13 +12,16 @@ import pyarrow.compute as pc
 from stifel_factory.core.errors import FactoryError
 from stifel_factory.core.ranges import RowRange
 from stifel_factory.core.recipe import Recipe
+from stifel_factory.evaluation.generation import GenerationConfig
 from stifel_factory.evaluation.language_models.model import names_a_language_model
 from stifel_factory.models.preset import Preset
 from stifel_factory.pipelines.runfile import Evaluation
 from stifel_factory.pipelines.sweeps import Variant
+from stifel_factory.tasks.base.capabilities import Reported
 from stifel_factory.tasks.base.registry import generator_for
 from stifel_factory.tasks.base.suites import Suite
 from stifel_factory.tasks.base.task import Task, find_task
+from stifel_factory.tasks.text.task import CorpusTask
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +98,7 @@ class Trial:
 class Section:
     name: str
     evaluation: Evaluation
-    task: Task
+    task: Reported
     suites: list[Suite]
     """Of all its models: each may bring its own generator."""
     trials: list[Trial]
@@ -113,12 +116,9 @@ class Section:
 
     def arguments_for(self, model: ModelJob) -> dict[str, Any]:
         """For `evaluate`. Other models may stand beside a language model, without its options."""
-        generation = self.evaluation.generation.changes
-        if not model.is_pretrained:
-            generation = {
-                n: v for n, v in generation.items() if n == "reading" and self.task.answers_in_text
-            }
-        return self.evaluation.arguments | generation
+        kept = {"reading"} if isinstance(self.task, CorpusTask) else set()
+        left_out = set() if model.is_pretrained else GenerationConfig.model_fields.keys() - kept
+        return {n: value for n, value in self.evaluation.arguments.items() if n not in left_out}
 
     @property
     def is_built_in(self) -> bool:

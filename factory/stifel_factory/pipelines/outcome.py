@@ -1,8 +1,11 @@
-"""What a report knows about one model on one test."""
+"""Gathers what a report shows of a model: its scores, its training and its insides."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from typing import Any
+from functools import cache
+from typing import Any, cast
+
+from pydantic import TypeAdapter
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.dataset import Dataset
@@ -12,35 +15,32 @@ from stifel_factory.models.custom.presets import names_a_class
 from stifel_factory.models.folder import ModelFolder
 from stifel_factory.models.preset import Preset
 from stifel_factory.models.registry import preset_of
-from stifel_factory.tasks.base.scores import Json
+from stifel_factory.tasks.base.capabilities import Reported
+from stifel_factory.tasks.base.predictor import Inspectable
+from stifel_factory.tasks.base.report import Outcome
+from stifel_factory.tasks.base.scores import Json, Scores, as_json
+from stifel_factory.tasks.base.suites import SuiteScores
+from stifel_factory.tasks.base.task import ScoredTask
 
 _SAMPLES = 8
 
 
-@dataclass(frozen=True)
-class Outcome:
-    model: str
-    variant: str
-    training: dict[str, Any] | None
-    """None for a rule or a function."""
-    scores: Json
-    seconds: float
-    artifacts: dict[str, Any]
+def outcome_as_json(outcome: Outcome) -> Json:
+    """Return the outcome under the keys that report.json uses."""
+    stored = {"variant": "label", "artifacts": "exhibits"}
+    return {stored.get(key, key): as_json(value) for key, value in vars(outcome).items()}
 
-    @property
-    def title(self) -> str:
-        return f"{self.model}, {self.variant}" if self.variant else self.model
 
-    @property
-    def suites(self) -> dict[str, Json]:
-        """The scores of each suite, by its name. Empty for a dataset."""
-        by_axis = (self.scores.get(axis, {}) for axis in ("scales", "lengths", "grid"))
-        return {name: scores for suites in by_axis for name, scores in suites.items()}
+def typed_scores(task: ScoredTask, stored: Json) -> Scores | SuiteScores[Any]:
+    """Return the typed scores whose JSON a run has stored."""
+    kind, by_suite = task.scores_type, cast(Any, SuiteScores)
+    scores: Scores = _adapter(kind if "accuracy" in stored else by_suite[kind]).validate_python(
+        stored
+    )
+    return scores
 
-    def as_json(self) -> dict[str, Any]:
-        """Return the outcome under the keys that report.json uses."""
-        stored = {"variant": "label", "artifacts": "exhibits"}
-        return {stored.get(key, key): value for key, value in asdict(self).items()}
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def training_metadata(folder: ModelFolder, preset: Preset | None) -> dict[str, Any]:
@@ -70,9 +70,10 @@ def explained(model: Model, data: Dataset | None, label: str | None) -> Json:
 def artifacts(model: Model, data: Dataset | None) -> dict[str, Any]:
     """What a report can show of a model besides its scores."""
     found: dict[str, Any] = {}
-    with suppress(UsageError):  # not a language model
+    with suppress(UsageError):  # it writes no text
         found["samples"] = model.sample(_SAMPLES, 0)
-    if data:
-        predictor = model.predictor_for(data.task)
-        found |= predictor.artifacts() | data.task.artifacts(predictor, data.shard(0))
+    if data and isinstance(task := data.task, Reported):
+        predictor = model.predictor_for(task)
+        found |= predictor.artifacts() if isinstance(predictor, Inspectable) else {}
+        found |= task.artifacts(predictor, data.shard(0))
     return found

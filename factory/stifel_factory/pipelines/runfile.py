@@ -4,19 +4,18 @@ import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from stifel_factory.core.encoding import encoding_of
+from stifel_factory.core.encoding import read_text
 from stifel_factory.core.errors import FactoryError, UsageError, shorten, unknown
 from stifel_factory.core.files import PathLike, local_path
 from stifel_factory.core.options import Options, parse_options
-from stifel_factory.evaluation.generation import GenerationConfig
-from stifel_factory.tasks.base.suites import SuiteRequest
+from stifel_factory.evaluation.options import EvalOptions
 
 Size = Literal["quick", "full"]
 
@@ -99,20 +98,12 @@ class ModelStep(ProducingStep):
         return self
 
 
-class Evaluation(Step, GenerationConfig):
+class Evaluation(Step, EvalOptions):
     models: Names = Field([], min_length=1, validate_default=True)
     data: str | None = None
-    split: str | None = None
-    scale: Text | None = None
-    attacks: Text | None = None
-    limit: int | None = None
-    label: str | None = None
-    rows: int | None = None
-    scale_of_c: bool = False
-    lengths: Text | None = None
-    grid: bool = False
-    generator: str | None = None
     set: dict[str, Text] | None = None
+    """The options of the suites' generator, as after --set."""
+
     # The rest changes only the report.
     title: str = ""
     text: str = ""
@@ -123,17 +114,15 @@ class Evaluation(Step, GenerationConfig):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """For `evaluate`."""
-        return self.model_dump(include={"split", "limit", "label"}) | vars(self.suite_request)
+        """The options that the file gives for `evaluate`."""
+        given = self.model_dump(
+            mode="json", include={*EvalOptions.model_fields}, exclude_unset=True
+        )
+        return given | ({"options": self.set} if self.set else {})
 
     @property
-    def generation(self) -> GenerationConfig:
-        return GenerationConfig(**self.model_dump(include={*GenerationConfig.model_fields}))
-
-    @property
-    def suite_request(self) -> SuiteRequest:
-        names = {part.name for part in fields(SuiteRequest)}
-        return SuiteRequest(**self.model_dump(include=names), options=self.set)
+    def eval_options(self) -> EvalOptions:
+        return EvalOptions(**self.arguments)
 
 
 class _Document(Options):
@@ -205,7 +194,7 @@ def _load(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _MAX_BYTES:
         raise UsageError(f"A run file has at most {_MAX_BYTES:,} bytes.")
     try:
-        text = path.read_text(encoding_of(path)).removeprefix("\ufeff")
+        text = read_text(path)
         _require_shallow(text)
         return tomllib.loads(text, parse_float=str)  # floats stay text, so that 1e50 is exact
     except ValueError as error:

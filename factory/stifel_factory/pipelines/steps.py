@@ -38,11 +38,12 @@ from stifel_factory.pipelines.jobs import (
     Trial,
     user_code_of,
 )
-from stifel_factory.pipelines.outcome import Outcome, artifacts, explained, training_metadata
+from stifel_factory.pipelines.outcome import artifacts, explained, training_metadata, typed_scores
 from stifel_factory.pipelines.runfile import naming
 from stifel_factory.pipelines.study import Study
 from stifel_factory.shards.digest import content_digest
 from stifel_factory.shards.folder import Folder
+from stifel_factory.tasks.base.report import Outcome
 
 # Trees that read this many shards keep all the workers busy by themselves.
 _SHARDS_TO_SPREAD = 16
@@ -201,10 +202,8 @@ class Steps:
         metadata = None
         if isinstance(model, Path):
             metadata = training_metadata(ModelFolder(model), preset)
-        variant = str(trial.variant)
-        return Outcome(
-            job.name, variant, metadata, found["scores"], found["seconds"], found["exhibits"]
-        )
+        variant, scores = str(trial.variant), typed_scores(section.task, found["scores"])
+        return Outcome(job.name, variant, metadata, scores, found["seconds"], found["exhibits"])
 
     def _model(self, job: ModelJob) -> Path | str:
         return self._models[job] if isinstance(job.source, TrainingJob) else job.source

@@ -16,21 +16,25 @@ from stifel_factory.core.recipe import Recipe
 from stifel_factory.dataset import Dataset
 from stifel_factory.evaluation.language_models.model import names_a_language_model
 from stifel_factory.evaluation.loading import load_model
-from stifel_factory.evaluation.model import require_task
+from stifel_factory.evaluation.model import scored_task
 from stifel_factory.evaluation.rows import ALL
-from stifel_factory.evaluation.suites import require_fitting_arguments, suites_for
+from stifel_factory.evaluation.suites import suites_for
 from stifel_factory.jobs.build import resolve
 from stifel_factory.models.custom.presets import names_a_class, require_arguments
+from stifel_factory.models.labels import require_both_classes, with_default_label
 from stifel_factory.models.preset import Settings
 from stifel_factory.models.registry import find_preset
-from stifel_factory.models.training import NO_VALIDATION_SPLIT, require_both_classes
+from stifel_factory.models.training import NO_VALIDATION_SPLIT
 from stifel_factory.pipelines.jobs import DataJob, ModelJob, Section, TrainingJob, Trial
 from stifel_factory.pipelines.runfile import DatasetStep, Evaluation, ModelStep, RunFile, naming
 from stifel_factory.pipelines.sweeps import Sweep, Variant, find
+from stifel_factory.scoring.grading import grader_for
+from stifel_factory.tasks.base.capabilities import Labelled, Reported, require
+from stifel_factory.tasks.base.grading import ScoringContext
 from stifel_factory.tasks.base.registry import changed_defaults, find_generator
 from stifel_factory.tasks.base.splits import require_split
 from stifel_factory.tasks.base.suites import Suite
-from stifel_factory.tasks.base.task import Task
+from stifel_factory.tasks.base.task import ScoredTask, Task
 from stifel_factory.tasks.imported import is_import
 
 _SAMPLE_ROWS = 1000
@@ -112,9 +116,11 @@ class Study:
             preset = find_preset(step.kind, step.preset, data.task.name, sample)
             preset.import_architecture()  # its library must be installed
             values = variant.options(step, axes)
-            configured = preset.configure(values, data.task.label_in(data.sample.schema))
+            configured = preset.configure(
+                with_default_label(preset, values, data.task, data.sample)
+            )
             settings = configured.model_dump(mode="json")
-            label = settings.get("label") if data.task.labels else None
+            label = settings.get("label") if isinstance(data.task, Labelled) else None
             _require_learnable(data, configured, label)
             if names_a_class(step.kind):
                 require_arguments(step.kind, settings["model"])
@@ -123,8 +129,8 @@ class Study:
                 yield ModelJob(name, variant, data.task.name, data.recipe, label, training)
 
     def _section(self, name: str, step: Evaluation) -> Section | None:
-        request = step.suite_request
-        require_fitting_arguments(step.data is not None, step.split, step.limit, request)
+        options = step.eval_options
+        options.require_fitting(has_data=step.data is not None)
         if step.data is not None:
             find("dataset", step.data, self.file.datasets)
         models = [job for given in dict.fromkeys(step.models) for job in self._models(given)]
@@ -135,13 +141,17 @@ class Study:
             # Of the dataset that it learned from, a model is scored on its own variant alone.
             for variant in model.variant.extended(self._sweep.datasets.get(step.data or "", ())):
                 data = None if step.data is None else self._dataset(step.data, variant)
-                task, suites = (data.task, []) if data else suites_for(request, model.recipe)
-                require_task(model.task, task)
+                found, suites = (data.task, []) if data else suites_for(options, model.recipe)
+                task = require(scored_task(model.task, found), Reported, "A run")
+                grader_for(task, ScoringContext(data.recipe if data else suites[0].recipe))
+                for column in options.by:
+                    if data and column not in data.sample.column_names:
+                        raise unknown("column for by", column, data.sample.column_names)
                 _require_digits_fit(suites, model)
                 if data and step.split not in (None, ALL):
                     _require_rows_in(data, require_split(str(step.split)))
-                if task.labels and (label := step.label or model.label):
-                    _require_label(task, label, data)
+                if label := step.label or model.label:
+                    _require_label(require(task, Labelled, "A label"), label, data)
                 if model.is_pretrained:
                     self._require_askable(model, step, task, data)
                 trials.append(Trial(model, data, variant))
@@ -154,12 +164,11 @@ class Study:
         return Section(name, step, task, all_suites, trials) if trials else None
 
     def _require_askable(
-        self, model: ModelJob, step: Evaluation, task: Task, data: DataJob | None
+        self, model: ModelJob, step: Evaluation, task: ScoredTask, data: DataJob | None
     ) -> None:
         assert isinstance(model.source, str)
-        load_model(model.source, device=self._device).asked(step.generation).predictor(
-            task, step.label
-        )
+        loaded = load_model(model.source, device=self._device)
+        loaded.with_generation(step.generation).predictor(task, step.label)
         if data and step.examples:
             _require_rows_in(data, "train")
 
@@ -221,7 +230,7 @@ def _require_learnable(data: DataJob, settings: Settings, label: str | None) -> 
         require_both_classes(data.task, label, data.tables("train"), f"The dataset {data.name}")
 
 
-def _require_label(task: Task, label: str, data: DataJob | None) -> None:
+def _require_label(task: Labelled, label: str, data: DataJob | None) -> None:
     if data:
         task.targets(data.sample[:1], label)
     elif label not in task.labels:
@@ -234,7 +243,7 @@ def _require_rows_in(data: DataJob, split: str) -> None:
 
 
 def _require_digits_fit(suites: list[Suite], model: ModelJob) -> None:
-    limit = model.source.preset.max_digits if isinstance(model.source, TrainingJob) else None
-    for suite in suites:
-        if limit and suite.most_digits() > limit:
-            raise UsageError(f"{model.name} takes {limit} digits, and c has more at {suite.name}.")
+    if isinstance(training := model.source, TrainingJob):
+        settings = training.preset.restore(training.settings)
+        for suite in suites:
+            settings.require_scorable(suite)

@@ -15,10 +15,11 @@ from stifel_factory.evaluation.language_models.local import Local
 from stifel_factory.evaluation.language_models.prompts import Prompter
 from stifel_factory.evaluation.language_models.server import Served
 from stifel_factory.evaluation.model import Model
+from stifel_factory.tasks.base.capabilities import Promptable, require
 from stifel_factory.tasks.base.predictor import Answers, Predictor, Unscorable
 from stifel_factory.tasks.base.replies import CutOff, Reading
 from stifel_factory.tasks.base.scores import Json
-from stifel_factory.tasks.base.task import Task
+from stifel_factory.tasks.base.task import ScoredTask
 
 _TOKENS_STEP = 32
 _TOKENS_FOR_PROSE = 224
@@ -41,18 +42,17 @@ class LanguageModel(Model):
     client: Client
     is_pretrained = True
 
-    def reading_for(self, task: Task) -> Reading:
+    def reading_for(self, task: ScoredTask) -> Reading:
         return self.generation.reading or (
             "prose" if self.client.backend.chats(self.generation.chat) else "line"
         )
 
-    def predictor(self, task: Task, label: str | None) -> Predictor:
-        self.require_task(task)
-        return _Asker(self, task, label)
+    def predictor(self, task: ScoredTask, label: str | None) -> Predictor:
+        return _Asker(self, require(task, Promptable, "A language model"), label)
 
 
 class _Asker(Predictor):
-    def __init__(self, model: LanguageModel, task: Task, label: str | None) -> None:
+    def __init__(self, model: LanguageModel, task: Promptable, label: str | None) -> None:
         self._model, self._task, self._label, self._generation = (
             model,
             task,

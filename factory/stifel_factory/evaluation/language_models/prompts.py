@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.randomness import shuffled
-from stifel_factory.tasks.base.task import Row, Task
+from stifel_factory.tasks.base.capabilities import Promptable
+from stifel_factory.tasks.base.task import Row
 
 _CANDIDATES_AN_EXAMPLE = 20
 
@@ -20,7 +21,9 @@ class SolvedExample(NamedTuple):
 
 
 class Prompter:
-    def __init__(self, task: Task, label: str | None, template: str | None, chat: bool) -> None:
+    def __init__(
+        self, task: Promptable, label: str | None, template: str | None, chat: bool
+    ) -> None:
         self._task, self._label, self._template, self.chat = task, label, template, chat
         self._examples: list[SolvedExample] = []
         self._shown = 0
@@ -64,9 +67,8 @@ class Prompter:
 
     def _problems(self, rows: pa.Table) -> list[object]:
         """Equal where one row would give away the other's answer."""
-        if (keys := self._task.prompt_keys(rows)) is not None:
-            return list(self._task.twin_hashes(keys) if self._task.has_twins else keys.to_pylist())
-        return [tuple(row.values()) for row in rows.select(self._task.inputs).to_pylist()]
+        problems = self._task.problems(rows, None)
+        return list(problems.inputs if problems.twins is None else problems.twins)
 
 
 def _gap(question: str) -> str:

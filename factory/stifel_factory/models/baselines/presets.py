@@ -1,12 +1,14 @@
 """The presets of the baselines, which have no settings."""
 
-from stifel_factory.models.preset import CORPORA, Preset, Settings
+from stifel_factory.models.preset import Preset, Settings
+from stifel_factory.tasks.arithmetic.task import ArithmeticLines
+from stifel_factory.tasks.text.task import CorpusTask
 
 PRESETS = (
     Preset(
         "bigram",
         "default",
-        CORPORA,
+        CorpusTask,
         "Counts which symbol follows which.",
         "baselines.bigram:Bigram",
         Settings,
@@ -15,7 +17,7 @@ PRESETS = (
     Preset(
         "neighbours",
         "default",
-        ("arithmetic",),
+        ArithmeticLines,
         "Training lines that differ in one digit vote on each digit of the answer.",
         "baselines.neighbours:Neighbours",
         Settings,

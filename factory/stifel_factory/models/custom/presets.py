@@ -10,8 +10,10 @@ from pydantic import Field, JsonValue
 from stifel_factory.core.errors import UsageError
 from stifel_factory.models.custom.classes import find_class
 from stifel_factory.models.neural.settings import LoopSettings
-from stifel_factory.models.preset import CORPORA, Preset
+from stifel_factory.models.preset import Preset
 from stifel_factory.models.text.settings import LanguageSettings
+from stifel_factory.tasks.text.task import CorpusTask
+from stifel_factory.tasks.triples.task import LabelledSides
 
 KIND = "module:Class"
 
@@ -45,10 +47,10 @@ def names_a_class(kind: str) -> bool:
 def presets_for(kind: str) -> list[Preset]:
     summary = "Your own network, on the lines of the corpus or the digits of a, b and c."
     return [
-        Preset(kind, "default", tasks, summary, f"custom.networks:{name}", settings, values)
-        for tasks, name, settings, values in (
-            (CORPORA, "CustomLanguageModel", CustomLanguageSettings, _FOR_CORPORA),
-            (("triples",), "CustomVerifier", CustomVerifierSettings, {}),
+        Preset(kind, "default", needs, summary, f"custom.networks:{name}", settings, values)
+        for needs, name, settings, values in (
+            (CorpusTask, "CustomLanguageModel", CustomLanguageSettings, _FOR_CORPORA),
+            (LabelledSides, "CustomVerifier", CustomVerifierSettings, {}),
         )
     ]
 

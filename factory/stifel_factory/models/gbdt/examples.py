@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from stifel_factory.core.limbs import Floats
 from stifel_factory.dataset import ShardReader
 from stifel_factory.shards.manifest import Entry
-from stifel_factory.tasks.base.task import find_task
+from stifel_factory.tasks.base.capabilities import Tabular, require
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class ExampleReader:
 
     def __call__(self, shard: tuple[int, Entry]) -> tuple[Floats, Floats] | None:
         """None if the split has no rows in it."""
-        task, table = find_task(self.shards.spec.recipe.task), self.shards.load(*shard)
+        task, table = require(self.shards.spec.recipe.task, Tabular), self.shards.load(*shard)
         if self.split:
             table = table.filter(pc.equal(table["split"], self.split))
         if not table:

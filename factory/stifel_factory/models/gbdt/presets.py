@@ -6,6 +6,7 @@ from pydantic import Field
 
 from stifel_factory.core.extras import require_lightgbm
 from stifel_factory.models.preset import Preset, Settings
+from stifel_factory.tasks.base.capabilities import Tabular
 
 
 class TreeSettings(Settings):
@@ -28,11 +29,10 @@ class TreeSettings(Settings):
 
 
 def _preset(name: str, summary: str, **values: object) -> Preset:
-    tasks = ("triples", "pendulum")
     return Preset(
         "gbdt",
         name,
-        tasks,
+        Tabular,
         summary,
         "gbdt.trees:Trees",
         TreeSettings,

@@ -18,9 +18,10 @@ from stifel_factory.models.folder import Arrays, Job
 from stifel_factory.models.gbdt.examples import ExampleReader, as_matrix
 from stifel_factory.models.gbdt.presets import TreeSettings
 from stifel_factory.models.gbdt.summary import Summary
-from stifel_factory.models.training import Trained, Training, one_class_error
+from stifel_factory.models.labels import one_class_error
+from stifel_factory.models.training import Trained, Training
+from stifel_factory.tasks.base.capabilities import Labelled, Tabular, require
 from stifel_factory.tasks.base.predictor import Answers, Predictor
-from stifel_factory.tasks.base.task import Task, find_task
 
 _READERS = 2
 _ROWS_FOR_BINS = 100_000
@@ -28,7 +29,7 @@ _SHARDS_BETWEEN_SAVES = 100
 
 
 class Trees(Predictor):
-    def __init__(self, booster: lgb.Booster, task: Task, feature_kind: str) -> None:
+    def __init__(self, booster: lgb.Booster, task: Tabular, feature_kind: str) -> None:
         self._booster, self._task, self._feature_kind = booster, task, feature_kind
 
     def answer(self, batch: pa.Table) -> Answers:
@@ -38,7 +39,7 @@ class Trees(Predictor):
     @classmethod
     def load(cls, settings: TreeSettings, job: Job, weights: bytes, device: str | None) -> "Trees":
         booster = lgb.Booster(_threads(), model_str=weights.decode())
-        return cls(booster, find_task(job.recipe.task), settings.features)
+        return cls(booster, require(job.recipe.task, Tabular), settings.features)
 
     @staticmethod
     def fit(settings: TreeSettings, training: Training) -> Trained:
@@ -57,7 +58,7 @@ class Trees(Predictor):
             )
         results: dict[str, Any] = {"rows_seen": grower.rows_seen, "trees": booster.num_trees()}
         results |= grower.metrics
-        results |= training.accuracies(Trees(booster, training.task, settings.features))
+        results |= training.accuracies(Trees(booster, grower.task, settings.features))
         training.log(**results)
         return Trained("trees.txt", booster.model_to_string().encode(), results)
 
@@ -68,8 +69,12 @@ def _threads() -> dict[str, Any]:
 
 class _Grower:
     def __init__(self, settings: TreeSettings, training: Training) -> None:
-        self.settings, self.training, self.task = settings, training, training.task
-        self.classifies = bool(self.task.labels)
+        self.settings, self.training, self.task = (
+            settings,
+            training,
+            require(training.task, Tabular),
+        )
+        self.classifies = isinstance(self.task, Labelled)
         self._names = list(self.task.features(training.first_rows[:1], settings.features))
         state = training.resumed.state if training.resumed else {"rows_seen": 0}
         self.rows_seen: int = state["rows_seen"]

@@ -7,19 +7,22 @@ import pyarrow as pa
 
 from stifel_factory.models.gpt.settings import GptSettings
 from stifel_factory.models.preset import Preset
-from stifel_factory.tasks.arithmetic.task import has_no_products, has_only_sums
+from stifel_factory.tasks.arithmetic.task import ArithmeticLines, has_no_products, has_only_sums
+from stifel_factory.tasks.base.task import Task
+from stifel_factory.tasks.boolean.task import BooleanLines
+from stifel_factory.tasks.text.task import PlainLines
 
 
-def _gpt(name: str, task: str, summary: str, **values: object) -> Preset:
-    return Preset("gpt", name, (task,), summary, "gpt.model:GptModel", GptSettings, values)
+def _gpt(name: str, needs: type[Task], summary: str, **values: object) -> Preset:
+    return Preset("gpt", name, needs, summary, "gpt.model:GptModel", GptSettings, values)
 
 
-def _tuned(task: str, summary: str, **values: object) -> Preset:
+def _tuned(needs: type[Task], summary: str, **values: object) -> Preset:
     shared = {"scratchpad": True, "trace": True, "optimiser": "muon", "precision": "float32"}
-    return _gpt("tuned", task, summary, **shared | values)
+    return _gpt("tuned", needs, summary, **shared | values)
 
 
-def _length(corpus: str, suits: Callable[[pa.Table], bool], **values: object) -> Preset:
+def _length(corpus: str, suits: Callable[[pa.Table], bool] | None, **values: object) -> Preset:
     summary = (
         f"For {corpus} of any length. It is taught to work in longhand, with windowed "
         "positions by default, and learns what to write in each column."
@@ -35,7 +38,7 @@ def _length(corpus: str, suits: Callable[[pa.Table], bool], **values: object) ->
         "initial_scale": 0.1,
         "validate_every": 1000,
     }
-    return replace(_gpt("length", "arithmetic", summary, **shared | values), suits=suits)
+    return replace(_gpt("length", ArithmeticLines, summary, **shared | values), suits=suits)
 
 
 def _coursework(
@@ -44,7 +47,7 @@ def _coursework(
     is_math = name.startswith("math")
     return _gpt(
         name,
-        "arithmetic" if is_math else "boolean",
+        ArithmeticLines if is_math else BooleanLines,
         "As in the coursework report.",
         window=window,
         width=width,
@@ -66,7 +69,7 @@ def _coursework(
 def _addition(size: str, width: int) -> Preset:
     return _gpt(
         f"addition-{size}",
-        "arithmetic",
+        ArithmeticLines,
         "As in the addition study.",
         width=width,
         heads=2,
@@ -84,7 +87,7 @@ def _addition(size: str, width: int) -> Preset:
 PRESETS = (
     replace(
         _tuned(
-            "arithmetic",
+            ArithmeticLines,
             "For sums alone. Its scratchpad pads the operands and reverses the result.",
             width=32,
             steps=1800,
@@ -95,7 +98,7 @@ PRESETS = (
         suits=has_only_sums,
     ),
     _tuned(
-        "arithmetic",
+        ArithmeticLines,
         "Its scratchpad teaches it partial products and trial quotients.",
         width=64,
         layers=3,
@@ -107,7 +110,7 @@ PRESETS = (
         validate_every=1000,
     ),
     _tuned(
-        "boolean",
+        BooleanLines,
         "Its scratchpad teaches it a step for each level of parentheses.",
         width=64,
         steps=1500,
@@ -117,7 +120,7 @@ PRESETS = (
         initial_scale=0.1,
     ),
     _tuned(
-        "text",
+        PlainLines,
         "Learns the lines as they are stored; nothing of the task is wired in.",
         scratchpad=False,
         trace=False,
@@ -132,7 +135,7 @@ PRESETS = (
     _length("sums and differences", has_no_products, width=64, heads=8, layers=1, steps=1500),
     _length(
         "sums, differences or products",
-        lambda rows: True,
+        None,
         width=64,
         layers=2,
         steps=2400,

@@ -14,8 +14,8 @@ from stifel_factory.models.neural.hardware import explain_memory, pick_device, p
 from stifel_factory.models.neural.loop import Loop, Trainable
 from stifel_factory.models.neural.settings import LoopSettings
 from stifel_factory.models.training import Trained, Training
-from stifel_factory.tasks.base.predictor import Answers, Loss, Predictor
-from stifel_factory.tasks.base.task import find_task
+from stifel_factory.tasks.base.capabilities import Labelled, require
+from stifel_factory.tasks.base.predictor import Answers, MultiLabel, Predictor
 
 
 class Network(Trainable, Predictor):
@@ -75,7 +75,6 @@ class NetworkPredictor(Predictor):
 
     def __init__(self, network: Network, answerer: Predictor) -> None:
         self.network, self._answerer = network, answerer
-        self.needs_answer_length = answerer.needs_answer_length
 
     @torch.no_grad()
     def answer(self, batch: pa.Table) -> Answers:
@@ -84,15 +83,9 @@ class NetworkPredictor(Predictor):
         return np.concatenate(list(map(self._answerer.answer, parts)))
 
     def for_label(self, label: str) -> Predictor:
-        return NetworkPredictor(self.network, self.network.for_label(label))
-
-    @torch.no_grad()
-    def cross_entropy(self, batch: pa.Table) -> Loss:
-        return self.network.cross_entropy(batch)
-
-    @torch.no_grad()
-    def sample(self, count: int, seed: int) -> list[str]:
-        return self.network.sample(count, seed)
+        if isinstance(self.network, MultiLabel):
+            return NetworkPredictor(self.network, self.network.for_label(label))
+        return self
 
 
 class Verifier(Network):
@@ -100,7 +93,7 @@ class Verifier(Network):
 
     def __init__(self, settings: Any, job: Job) -> None:
         super().__init__(settings, job)
-        self._task, self._label = find_task(job.recipe.task), settings.label
+        self._task, self._label = require(job.recipe.task, Labelled), settings.label
 
     def logits(self, batch: pa.Table) -> Tensor:
         raise NotImplementedError

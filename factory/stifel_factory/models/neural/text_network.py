@@ -19,13 +19,13 @@ from stifel_factory.models.folder import Job
 from stifel_factory.models.neural.answering import answer_rows, sample_lines
 from stifel_factory.models.neural.generation import Decoder, require_numbers
 from stifel_factory.models.neural.hardware import fast_precision
-from stifel_factory.models.neural.network import Network
+from stifel_factory.models.neural.network import Network, NetworkPredictor
 from stifel_factory.models.neural.optimisers import overlaid
 from stifel_factory.models.text.profile import PROFILE, CorpusProfile, training_rows
 from stifel_factory.models.text.settings import LanguageSettings
 from stifel_factory.models.text.tokenizer import UNKNOWN, Lines, TokenArray
 from stifel_factory.models.training import Training
-from stifel_factory.tasks.base.predictor import Answers, Loss
+from stifel_factory.tasks.base.predictor import LOSS_ROWS, Answers, Loss
 from stifel_factory.tasks.text.lines import Coordinates
 
 TOKENS_AT_ONCE = 8192
@@ -46,7 +46,6 @@ class TokenBatch(NamedTuple):
 
 class TextNetwork(Network):
     rows_at_once = 10_000
-    needs_answer_length = True
     max_length: int | None = None
     """The most tokens in a line that it writes, if there is a limit."""
 
@@ -206,6 +205,9 @@ class TextNetwork(Network):
 
     # Answering
 
+    def predictor(self) -> "TextPredictor":
+        return TextPredictor(self, self)
+
     def answer(self, batch: pa.Table) -> Answers:
         return answer_rows(self, batch)
 
@@ -217,3 +219,19 @@ class TextNetwork(Network):
         nats, count = self._nats([part for _, part in self._padded(prompts, lines)])
         require_numbers(nats.clamp(max=0).view(1))  # an infinite loss is a true one, and NaN is not
         return Loss(nats.item(), count, len(prompts))
+
+
+class TextPredictor(NetworkPredictor):
+    network: TextNetwork
+
+    def answer_within(self, rows: pa.Table) -> Answers:
+        return self.answer(rows)
+
+    @torch.no_grad()
+    def cross_entropy(self, batch: pa.Table) -> Loss:
+        starts = range(0, batch.num_rows, LOSS_ROWS)
+        return Loss.total(self.network.cross_entropy(batch.slice(i, LOSS_ROWS)) for i in starts)
+
+    @torch.no_grad()
+    def sample(self, count: int, seed: int) -> list[str]:
+        return self.network.sample(count, seed)

@@ -8,11 +8,12 @@ import safetensors.numpy
 
 from stifel_factory.core.errors import DataError
 from stifel_factory.models.folder import Job
+from stifel_factory.models.labels import require_both_classes
 from stifel_factory.models.residues.experts import Expert, cells_of, primes_below, train_expert
 from stifel_factory.models.residues.presets import ResidueSettings
-from stifel_factory.models.training import Trained, Training, require_both_classes
+from stifel_factory.models.training import Trained, Training
 from stifel_factory.tasks.base.predictor import Answers, Predictor
-from stifel_factory.tasks.triples.definitions import SIDES
+from stifel_factory.tasks.triples.definitions import SIDES, truth_of
 
 _PRIMES_AT_ONCE = 8
 
@@ -37,7 +38,7 @@ class Residues(Predictor):
     def fit(cls, settings: ResidueSettings, training: Training) -> Trained:
         rows = training.rows_in_memory(settings.max_shards)
         require_both_classes(training.task, settings.label, [rows], "The part that is read")
-        is_true = training.task.targets(rows, settings.label) > 0
+        is_true = truth_of(rows, settings.label)
         experts = _train(rows.filter(is_true), rows.filter(~is_true), settings)
         rejecting = [prime for prime, expert in experts.items() if expert.logits.min() < 0]
         if not rejecting:

@@ -50,7 +50,7 @@ class Symbolic(Predictor):
             )
         # The first stages of the search read only the first rows, and a plugin's may be sorted.
         rows = rows.take(shuffled(rows.num_rows, training.job.seed, "symbolic"))
-        states, energies = _states(rows), training.task.targets(rows, None)
+        states, energies = _states(rows), to_float64(rows["energy"])
         if not (np.abs([*states, energies]) < _LARGEST_VALUE).all():
             raise UsageError(f"Every value must be a finite number below {_LARGEST_VALUE:g}.")
         training.begin()

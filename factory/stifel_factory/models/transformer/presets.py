@@ -4,8 +4,12 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from stifel_factory.core.errors import UsageError
 from stifel_factory.models.neural.settings import NetworkSettings
 from stifel_factory.models.preset import Preset
+from stifel_factory.tasks.base.suites import Suite
+from stifel_factory.tasks.pendulum.task import PendulumStates
+from stifel_factory.tasks.triples.task import LabelledSides
 
 SIAMESE_DIGITS = 128
 
@@ -28,6 +32,14 @@ class VerifierSettings(TransformerSettings):
     """The Boolean column to learn from triples."""
 
 
+class SiameseSettings(VerifierSettings):
+    def require_scorable(self, suite: Suite) -> None:
+        if suite.most_digits() > SIAMESE_DIGITS:
+            raise UsageError(
+                f"The siamese model takes {SIAMESE_DIGITS} digits, and c has more at {suite.name}."
+            )
+
+
 class AlignedSettings(VerifierSettings):
     window: int = Field(2, ge=1, le=64)
     """How many columns a layer sees: its own, and those just below it."""
@@ -37,7 +49,7 @@ PRESETS = (
     Preset(
         "transformer",
         "aligned",
-        ("triples",),
+        LabelledSides,
         "Learns from labels. Wired in: aligned digits, local attention, the worst column deciding.",
         "transformer.aligned:Aligned",
         AlignedSettings,
@@ -46,17 +58,16 @@ PRESETS = (
     Preset(
         "transformer",
         "siamese",
-        ("triples",),
+        LabelledSides,
         "The study's model: one encoder for a, b and c, 175,425 parameters.",
         "transformer.siamese:Siamese",
-        VerifierSettings,
+        SiameseSettings,
         {"dropout": 0.1, "batch_size": 128, "learning_rate": 2e-3, "steps": 3000},
-        max_digits=SIAMESE_DIGITS,
     ),
     Preset(
         "transformer",
         "regressor",
-        ("pendulum",),
+        PendulumStates,
         "Reads the digits of a pendulum's state and gives its energy.",
         "transformer.regressor:Regressor",
         TransformerSettings,

@@ -1,4 +1,4 @@
-"""Figures of sweeps, seeds, training curves, energies and bigrams."""
+"""Figures of sweeps, seeds, training curves, lengths and bigrams."""
 
 from collections.abc import Mapping
 from statistics import fmean
@@ -7,10 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from stifel_factory.core.canvas import Picture, legend, panels, pen
 from stifel_factory.evaluation import length_figures
-from stifel_factory.evaluation.canvas import Picture, legend, panels, pen
 from stifel_factory.pipelines.jobs import Section
-from stifel_factory.pipelines.outcome import Outcome
 from stifel_factory.pipelines.report.tables import (
     Column,
     grouped,
@@ -18,10 +17,9 @@ from stifel_factory.pipelines.report.tables import (
     main_score,
     score_columns,
 )
-from stifel_factory.pipelines.report.triple_figures import scale_name
-from stifel_factory.tasks.base.formatting import percent
-
-_ENERGY_BINS = 20
+from stifel_factory.tasks.base.formatting import percent, scale_name
+from stifel_factory.tasks.base.report import Outcome
+from stifel_factory.tasks.base.suites import SuiteScores
 
 
 def sweep(section: Section, outcomes: list[Outcome]) -> list[Picture]:
@@ -51,7 +49,7 @@ def sweep(section: Section, outcomes: list[Outcome]) -> list[Picture]:
             draw(grid[0], means(score, own), model, position, "-")
             if (published := section.evaluation.published.get(model, {})).keys() & variants:
                 draw(grid[0], published, f"{model}, published", len(models) + position, "--")
-    name = "balanced accuracy" if scales else name
+    name = next(iter(section.task.metrics([]))) if scales else name
     for axes in grid:
         axes.set_xticks(range(len(variants)), variants)
         axes.set_xlabel(section.evaluation.axis)
@@ -105,25 +103,6 @@ def curves(section: Section, outcomes: list[Outcome]) -> list[Picture]:
     return [Picture.of(figure, "Training curves, a line for each seed.")]
 
 
-def energy(section: Section, outcomes: list[Outcome]) -> list[Picture]:
-    models = grouped(outcomes)
-    figure, (scatter, bias) = panels(2, 2, 3.6)
-    for position, (title, own) in enumerate(models.items()):
-        true, predicted = (np.array(own[0].artifacts["energy"][k]) for k in ("true", "predicted"))
-        scatter.plot(true, predicted, ".", color=pen(position)["color"], markersize=2.5, alpha=0.5)
-        bins = np.array_split(np.argsort(true), min(_ENERGY_BINS, len(true)))
-        errors = [(predicted - true)[rows].mean() for rows in bins]
-        bias.plot([true[rows].mean() for rows in bins], errors, label=title, **pen(position))
-    ends = [true.min(), true.max()]
-    scatter.plot(ends, ends, color="#999999", linewidth=1, label="exact")
-    bias.plot(ends, [0, 0], color="#999999", linewidth=1)
-    scatter.set(xlabel="true energy, J", ylabel="predicted energy, J")
-    bias.set(xlabel="true energy, J", ylabel="bias, J")
-    legend(figure)
-    caption = f"Predicted against true energy, and the bias, on the first {len(true):,} states."
-    return [Picture.of(figure, caption)]
-
-
 def bigram(section: Section, outcomes: list[Outcome]) -> list[Picture]:
     tables = {o.title: o.artifacts["bigram"] for o in outcomes if "bigram" in o.artifacts}
     if not tables:
@@ -161,7 +140,10 @@ def digits(section: Section, outcomes: list[Outcome]) -> list[Picture]:
 
 
 def _scores_by_model(outcomes: list[Outcome]) -> length_figures.Results:
-    return {title: [o.scores for o in own] for title, own in grouped(outcomes).items()}
+    return {
+        title: [o.scores for o in own if isinstance(o.scores, SuiteScores)]
+        for title, own in grouped(outcomes).items()
+    }
 
 
 def _factor(score: Column) -> int:

@@ -7,12 +7,13 @@ from pathlib import Path
 import jinja2
 
 from stifel_factory import __version__
-from stifel_factory.evaluation.canvas import FORMATS, Picture, styled
-from stifel_factory.pipelines.outcome import Outcome
+from stifel_factory.core.canvas import FORMATS, Picture, styled
+from stifel_factory.pipelines.outcome import outcome_as_json
 from stifel_factory.pipelines.report.scores_csv import scores_csv
 from stifel_factory.pipelines.report.tables import line_formats, over_seeds
 from stifel_factory.pipelines.report.views import ReportBlock, chosen_views
 from stifel_factory.pipelines.study import Study
+from stifel_factory.tasks.base.report import Outcome
 
 PAGE, NUMBERS, SCORES = "report.html", "report.json", "scores.csv"
 
@@ -70,7 +71,7 @@ def _numbers(study: Study, outcomes: dict[str, list[Outcome]], figures: list[str
             "arguments": section.evaluation.arguments,
             "published": section.evaluation.published,
             "over_seeds": over_seeds(section, outcomes[section.name]),
-            "results": [outcome.as_json() for outcome in outcomes[section.name]],
+            "results": list(map(outcome_as_json, outcomes[section.name])),
         }
         for section in study.sections
     }

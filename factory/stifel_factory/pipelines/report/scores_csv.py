@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 from stifel_factory.core.escaping import FORMULA, NEGATIVE_NUMBER
 from stifel_factory.pipelines.jobs import Section
-from stifel_factory.pipelines.outcome import Outcome
-from stifel_factory.tasks.base.scores import Json
+from stifel_factory.tasks.base.report import Outcome
+from stifel_factory.tasks.base.scores import Json, as_json
+from stifel_factory.tasks.base.suites import tests_by_name
 
 _LEADING = ("evaluation", "model", "variant", "seed")
 _TESTED = ("data", "split", "suite", "parameters")
@@ -17,10 +18,10 @@ _TESTED = ("data", "split", "suite", "parameters")
 def scores_csv(sections: list[Section], outcomes: dict[str, list[Outcome]]) -> str:
     """It holds no times, so the same results always give the same file."""
     tests = [
-        (section, trial, outcome, suite, scores)
+        (section, trial, outcome, suite, as_json(scores))
         for section in sections
         for trial, outcome in zip(section.trials, outcomes[section.name], strict=True)
-        for suite, scores in (outcome.suites or {"": outcome.scores}).items()
+        for suite, scores in tests_by_name(outcome.scores).items()
     ]
     score_names = dict.fromkeys(name for *_, scores in tests for name, _ in _numbers(scores))
     rows, varied = [], dict[str, None]()

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from stifel_factory.core.errors import shorten
 from stifel_factory.pipelines.jobs import Section
-from stifel_factory.pipelines.outcome import Outcome
 from stifel_factory.tasks.base.formatting import failure_line, percent, percent_interval
-from stifel_factory.tasks.base.scores import Json, Metric
+from stifel_factory.tasks.base.report import Estimate, Metric, Outcome
+from stifel_factory.tasks.base.scores import Json, Scores
+from stifel_factory.tasks.base.suites import tests_by_name
+from stifel_factory.tasks.text.scores import CorpusScores
 
 
 def duration(seconds: float) -> str:
@@ -28,24 +30,18 @@ class Column(NamedTuple):
         return self.metric.format
 
     def values(self, outcomes: Iterable[Outcome]) -> list[float]:
-        return self._found(self.metric.path, outcomes)
+        return [found.value for found in self.estimates(outcomes) if found.value is not None]
 
-    def intervals(self, outcomes: Iterable[Outcome]) -> list[list[float]]:
-        *parent, name = self.metric.path
-        key = "interval" if name == "accuracy" else f"{name}_interval"
-        return self._found((*parent, key), outcomes)
+    def estimates(self, outcomes: Iterable[Outcome]) -> list[Estimate]:
+        return list(map(self.metric.estimate, self._own(outcomes)))
 
-    def _found(self, path: tuple[str, ...], outcomes: Iterable[Outcome]) -> list[Any]:
-        values = []
-        for outcome in outcomes:
-            found: Any = {**(outcome.training or {}), **outcome.scores}
-            for key in path:
-                found = (found or {}).get(key)
-            if found is not None and (
-                self.variant is None or outcome.variant in (self.variant, "")
-            ):
-                values.append(found)
-        return values
+    def bounds(self, outcomes: Iterable[Outcome]) -> list[tuple[float, float]]:
+        """Return the accuracy's bounds in each test that has rows without a verdict."""
+        tests = map(self.metric.test_of, self._own(outcomes))
+        return [test.bounds for test in tests if test and test.bounds]
+
+    def _own(self, outcomes: Iterable[Outcome]) -> list[Outcome]:
+        return [o for o in outcomes if self.variant is None or o.variant in (self.variant, "")]
 
 
 class TableCell(NamedTuple):
@@ -79,16 +75,14 @@ class Listing:
 def score_columns(section: Section) -> dict[str, Column]:
     """The first is the section's main score."""
     if section.lengths:
-        return {name: Column(Metric(("lengths", name, "accuracy"))) for name in section.lengths}
+        return {name: Column(Metric(Estimate.of, suite=name)) for name in section.lengths}
     return {name: Column(metric) for name, metric in section.task.metrics(section.scales).items()}
 
 
 def group_columns(section: Section, outcomes: Iterable[Outcome] = ()) -> dict[str, Column]:
     """Of the groups that were scored; before that, of those in a sample of the data."""
     sampled = {str(g) for t in section.trials if t.data for g in t.data.values_of("group")}
-    groups = {
-        group for outcome in outcomes for group in outcome.scores.get("groups", ())
-    } or sampled
+    groups = {group for test in _tests(outcomes) for group in test.groups} or sampled
     return {name: Column(metric) for name, metric in section.task.group_metrics(groups).items()}
 
 
@@ -126,7 +120,9 @@ def grouped(outcomes: Iterable[Outcome], by: str = "title") -> dict[str, list[Ou
 
 
 def scores(section: Section, outcomes: list[Outcome]) -> list[Table]:
-    caption = "Balanced accuracy by scale, in percent" if section.scales else "Scores"
+    caption = "Scores"
+    if section.scales:
+        caption = f"{next(iter(section.task.metrics([]))).capitalize()} by scale, in percent"
     if section.lengths:
         caption = "Exact answers by length, in percent"
     if not section.suites and any(c.format is percent for c in score_columns(section).values()):
@@ -138,6 +134,24 @@ def groups(section: Section, outcomes: list[Outcome]) -> list[Table]:
     if not (columns := group_columns(section, outcomes)):
         return []
     return [_table("Exact score by group, in percent", section, grouped(outcomes), columns)]
+
+
+def by_columns(section: Section, outcomes: list[Outcome]) -> list[Table]:
+    """Return a table for each column that the evaluation's `by` names."""
+
+    def column(name: str, value: str, suite: str) -> Column:
+        return Column(Metric(lambda scores: Estimate.of(scores.by[name].get(value)), suite=suite))
+
+    def table(name: str) -> Table:
+        columns = {
+            f"{value} at {suite}" if suite else value: column(name, value, suite)
+            for outcome in outcomes
+            for suite, test in tests_by_name(outcome.scores).items()
+            for value in (test.by or {}).get(name, ())
+        }
+        return _table(f"Accuracy by {name}, in percent", section, grouped(outcomes), columns)
+
+    return list(map(table, section.evaluation.by))
 
 
 def sweep(section: Section, outcomes: list[Outcome]) -> list[Table]:
@@ -179,8 +193,9 @@ def explanations(section: Section, outcomes: list[Outcome]) -> list[Listing]:
 
 def failures(section: Section, outcomes: list[Outcome]) -> list[Listing]:
     texts = {
-        title: list(map(failure_line, own[0].scores.get("failures", ()))) or ["None."]
+        title: list(map(failure_line, first.failures)) or ["None."]
         for title, own in grouped(outcomes).items()
+        if isinstance(first := own[0].scores, CorpusScores)
     }
     return [Listing("The first failures of each model, with its first seed", texts)]
 
@@ -206,8 +221,11 @@ def _cell(column: Column, own: list[Outcome], published: float | None) -> TableC
     spread = interval = ""
     if len(values) > 1 and min(values) < max(values):
         spread = f"± {column.format(stdev(values))}, {_span(values, column.format)}"
-    if intervals := column.intervals(own):
+    if intervals := [found.interval for found in column.estimates(own) if found.interval]:
         interval = percent_interval([min(i[0] for i in intervals), max(i[1] for i in intervals)])
+    if intervals and (bounds := column.bounds(own)):
+        low, high = min(ends[0] for ends in bounds), max(ends[1] for ends in bounds)
+        interval = f"of the rows scored; accuracy on all rows {percent(low)} to {percent(high)}"
     return TableCell(column.format(fmean(values)), spread, interval, theirs)
 
 
@@ -221,35 +239,34 @@ def _notes(own: list[Outcome]) -> list[str]:
             f"Not run in full: {steps} of {cut[0]['shortened']['full_steps']:,} steps, "
             f"which would take about {duration(seconds)}."
         )
-    reasons = (reason for test in _tests(own) for reason in test["unscorable_reasons"])
+    reasons = (reason for test in _tests(own) for reason in test.unscorable_reasons)
+    notes += [test.failure for test in _tests(own) if test.failure]
     notes += [f"Some rows are unscorable: {reason}." for reason in reasons]
     return list(filter(None, dict.fromkeys([*notes, _reading_note(_tests(own)), _seen_note(own)])))
 
 
 def _seen_note(own: list[Outcome]) -> str:
-    """Few problems exist at short lengths, so a suite there repeats the training."""
-    suites = own[0].scores.get("lengths", {})
-    seen = [f"{percent(s['share_seen'])}% at {n}" for n, s in suites.items() if s.get("share_seen")]
-    return f"Rows that were in its training, by length: {', '.join(seen)}." if seen else ""
+    """Few problems exist at a short length or a small scale, so such a suite was seen."""
+    suites = tests_by_name(own[0].scores).items()
+    seen = [f"{percent(s.share_seen)}% at {name}" for name, s in suites if name and s.share_seen]
+    return f"Rows that were in its training: {', '.join(seen)}." if seen else ""
 
 
-def _reading_note(tests: list[Json]) -> str:
-    """A model that was trained here gives nothing but an answer, so there is nothing to say."""
-    if tests[0].get("reading") in (None, "whole") and "language_model" not in tests[0]:
+def _reading_note(tests: list[Scores]) -> str:
+    """A model that was trained here replies with a bare answer, so there is nothing to say."""
+    if tests[0].reading in (None, "whole") and not tests[0].language_model:
         return ""
-    rows, unreadable, cut_off = (
-        sum(test.get(key, 0) for test in tests) for key in ("rows", "unreadable", "cut_off")
-    )
+    rows, cut_off = sum(test.rows for test in tests), sum(test.cut_off or 0 for test in tests)
+    unreadable = sum(test.unreadable or 0 for test in tests)
     return (
-        f"Read by the rule {tests[0]['reading']}. Of {rows:,} replies, {unreadable:,} are "
+        f"Read by the rule {tests[0].reading}. Of {rows:,} replies, {unreadable:,} are "
         f"unreadable{f' and {cut_off:,} were cut off' if cut_off else ''}."
     )
 
 
-def _tests(own: list[Outcome]) -> list[Json]:
-    """The scores of each dataset and suite."""
-    suites = [test for o in own for test in o.suites.values()]
-    return suites or [outcome.scores for outcome in own]
+def _tests(outcomes: Iterable[Outcome]) -> list[Scores]:
+    """Return the scores on each dataset and suite."""
+    return [test for outcome in outcomes for test in tests_by_name(outcome.scores).values()]
 
 
 def _metadata(section: Section, own: list[Outcome]) -> list[str]:
@@ -259,13 +276,13 @@ def _metadata(section: Section, own: list[Outcome]) -> list[str]:
     scored = [_named(t.data.recipe.as_json()) for t in trials if t.data and not section.suites]
     scored += [f"{suite.recipe.generator} suites" for suite in section.suites]
     learned = trials[0].model.label or target
-    splits = _joined(test["split"] or "" for test in tests)
-    digests = list(dict.fromkeys(test["digest"][:8] for test in tests))
-    rows = f"{_span([test['rows'] for test in tests], '{:,.0f}'.format)} {splits}".strip()
-    unscorable = max(test["unscorable"] for test in tests)
+    splits = _joined(test.split or "" for test in tests)
+    digests = list(dict.fromkeys((test.digest or "")[:8] for test in tests))
+    rows = f"{_span([test.rows for test in tests], '{:,.0f}'.format)} {splits}".strip()
+    unscorable = max(test.unscorable for test in tests)
     return [
         _joined(f"{learned} of {_named(training['recipe'])}" for training in trainings),
-        f"{tests[0].get('label', target)} of {_joined(scored)}",
+        f"{tests[0].scored_label or target} of {_joined(scored)}",
         rows + f"; up to {unscorable:,} unscorable" * bool(unscorable),
         _joined(str(training["seed"]) for training in trainings),
         _span([training["seconds"] for training in trainings], duration),

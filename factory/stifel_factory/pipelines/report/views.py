@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from stifel_factory.core.canvas import Picture
 from stifel_factory.core.errors import UsageError, unknown
-from stifel_factory.evaluation.canvas import Picture
 from stifel_factory.pipelines.jobs import Section
-from stifel_factory.pipelines.outcome import Outcome
-from stifel_factory.pipelines.report import figures, tables, triple_figures
+from stifel_factory.pipelines.report import figures, tables
+from stifel_factory.tasks.base.capabilities import Explainable, Reported, tasks_with
 from stifel_factory.tasks.base.formatting import percent
-from stifel_factory.tasks.base.task import tasks
+from stifel_factory.tasks.base.report import FigureData, Outcome, TaskFigure
+from stifel_factory.tasks.text.task import CorpusTask
 
 ReportBlock = tables.Table | tables.Listing | Picture
 Maker = Callable[[Section, list[Outcome]], Sequence[ReportBlock]]
@@ -21,43 +22,56 @@ class View(NamedTuple):
     fits: Callable[[Section], bool] = lambda section: True
 
 
-def _of_some_tasks(name: str, maker: Maker, on_suites: bool = False) -> dict[str, View]:
-    """A view that a task lists among its own."""
-    needs = f"{' or '.join(task.name for task in tasks().values() if name in task.views)} data"
+def _of_a_corpus(maker: Maker) -> View:
+    def fits(section: Section) -> bool:
+        return isinstance(section.task, CorpusTask) and not section.suites
+
+    return View((maker,), f"{' or '.join(tasks_with(CorpusTask))} data", fits)
+
+
+def _of_a_task(task: Reported, figure: TaskFigure) -> View:
+    def make(section: Section, outcomes: list[Outcome]) -> list[Picture]:
+        step, models = section.evaluation, tables.grouped(outcomes)
+        return [figure.draw(FigureData(models, section.scales, step.scale_of_c, step.published))]
 
     def fits(section: Section) -> bool:
-        return name in section.task.views and (on_suites or not section.suites)
+        has = {"a dataset": not section.suites, "a scale": bool(section.scales), "": True}
+        return section.task is task and has[figure.needs]
 
-    return {name: View((maker,), needs, fits)}
+    return View((make,), " and ".join(filter(None, [f"{task.name} data", figure.needs])), fits)
 
 
 VIEWS = {
-    "scores": View((tables.scores,)),
-    **_of_some_tasks("groups", tables.groups),
+    "scores": View((tables.scores, tables.by_columns)),
+    "groups": _of_a_corpus(tables.groups),
     "sweep": View(
         (figures.sweep, tables.sweep),
         "something that varies",
         lambda section: any(trial.variant.labels for trial in section.trials),
     ),
-    "scales": View((triple_figures.scales,), "a scale", lambda section: bool(section.scales)),
     "lengths": View((figures.lengths,), "lengths", lambda section: bool(section.lengths)),
     "grid": View((figures.length_grid,), "grid = true", lambda section: section.evaluation.grid),
     "digits": View(
         (figures.digits,),
         "lengths, and a corpus",
-        lambda section: bool(section.lengths) and section.task.answers_in_text,
+        lambda section: bool(section.lengths) and isinstance(section.task, CorpusTask),
     ),
-    **_of_some_tasks("attacks", triple_figures.attacks, on_suites=True),
-    **_of_some_tasks("energy", figures.energy),
-    **_of_some_tasks("bigram", figures.bigram),
-    **_of_some_tasks("explain", tables.explanations, on_suites=True),
+    **{
+        name: _of_a_task(task, figure)
+        for task in tasks_with(Reported).values()
+        for name, figure in task.figures().items()
+    },
+    "bigram": _of_a_corpus(figures.bigram),
+    "explain": View(
+        (tables.explanations,),
+        f"{' or '.join(tasks_with(Explainable))} data",
+        lambda section: isinstance(section.task, Explainable),
+    ),
     "curves": View((figures.curves,)),
     "seeds": View((figures.seeds,)),
-    **_of_some_tasks("samples", tables.samples),
-    **_of_some_tasks("failures", tables.failures),
+    "samples": _of_a_corpus(tables.samples),
+    "failures": _of_a_corpus(tables.failures),
 }
-
-
 _ON_REQUEST = ("seeds", "explain")
 
 

@@ -8,14 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stifel_factory.tasks.arithmetic.addition import Addition
-from stifel_factory.tasks.arithmetic.importer import ArithmeticImporter
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
 from stifel_factory.tasks.arithmetic.lines import ArithmeticFormat
 from stifel_factory.tasks.arithmetic.math import Math
-from stifel_factory.tasks.base.scores import Metric, ScoreLine
+from stifel_factory.tasks.base.grading import ScoringContext
+from stifel_factory.tasks.base.report import Metric
+from stifel_factory.tasks.base.scores import ScoreLine, Scores
 from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.expressions.task import ExpressionTask
-from stifel_factory.tasks.text.scores import CorpusScorer, CorpusScores, Value
+from stifel_factory.tasks.text.grader import Value
+from stifel_factory.tasks.text.scores import CorpusAggregator, CorpusScores
 
 _LARGEST_ERROR = 10**300
 
@@ -32,33 +34,40 @@ class ArithmeticScores(CorpusScores):
         return [] if self.error is None else [ScoreLine("mean absolute error", f"{self.error:.4g}")]
 
 
-class ArithmeticScorer(CorpusScorer):
+class ArithmeticAggregator(CorpusAggregator):
     _error = _without_error = 0
 
     def digits(self, value: Value) -> str:
-        """Units first. A minus sign is the last."""
+        """Return the digits with the units first. A minus sign is the last."""
         return str(value)[::-1]
 
-    def note_wrong(self, value: Value | None, truth: Value) -> None:
-        super().note_wrong(value, truth)
+    def add_wrong(self, value: Value | None, truth: Value) -> None:
+        super().add_wrong(value, truth)
         if isinstance(value, int) and isinstance(truth, int):
             self._error += min(abs(value - truth), _LARGEST_ERROR)
         else:
             self._without_error += 1
 
-    def scores(self) -> ArithmeticScores:
-        rows = self.accuracy(None).rows - self._without_error
+    def scores(self, shared: Scores) -> ArithmeticScores:
+        rows = shared.rows - self._without_error
         error = self._error / rows if rows else None
-        return ArithmeticScores(**self.overall(), mean_absolute_error=error)
+        return ArithmeticScores(**vars(super().scores(shared)), mean_absolute_error=error)
 
 
-class ArithmeticTask(ExpressionTask):
-    name = "arithmetic"
-    importer = ArithmeticImporter
+class ArithmeticLines(ExpressionTask):
+    """The capability of a task whose lines are arithmetic, with a scratchpad and longhand."""
+
     language = LANGUAGE
-    generators = (Addition, Math)
     line_format = ArithmeticFormat
-    scorer_class = ArithmeticScorer
+
+
+class ArithmeticTask(ArithmeticLines):
+    name = "arithmetic"
+    generators = (Addition, Math)
+    scores_type = ArithmeticScores
+
+    def aggregator(self, context: ScoringContext) -> ArithmeticAggregator:
+        return ArithmeticAggregator(self)
 
     def recognises(self, inputs: Sequence[str]) -> bool:
         return len(inputs) == 1 and bool(re.fullmatch(r"[\W_]*\d[\W\d_]*", inputs[0]))

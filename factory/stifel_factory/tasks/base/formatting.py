@@ -3,6 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from stifel_factory.core.ranges import parse_number
+
+_RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+def scale_name(name: str) -> str:
+    digits = str(parse_number(name))
+    return f"10{str(len(digits) - 1).translate(_RAISED)}" if digits.rstrip("0") == "1" else name
+
 
 def percent(share: float) -> str:
     """Without the sign. Never rounds a miss up to a perfect score."""

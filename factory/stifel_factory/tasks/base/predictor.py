@@ -1,16 +1,20 @@
-"""Whatever gives answers: a trained model, a shortcut rule or a user's function."""
+"""A predictor gives answers: it is a trained model, a shortcut rule or a user's function.
+
+What only some predictors can do is a protocol here, which callers ask for with `isinstance`.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stifel_factory.core.errors import UsageError
-
 Answers = NDArray[Any]
+
+LOSS_ROWS = 500
+"""The rows of each partial sum of a loss. Equal pieces give an equal total on any workers."""
 
 
 @dataclass(frozen=True)
@@ -26,59 +30,77 @@ class FailedRequest(Unscorable):
 
 
 class Loss(NamedTuple):
-    """A language model's, on stored answers."""
+    """A model's cross entropy on stored answers, as sums."""
 
     nats: float = 0.0
     tokens: int = 0
     rows: int = 0
 
+    @staticmethod
+    def total(parts: Iterable["Loss"]) -> "Loss":
+        return Loss(*map(sum, zip(Loss(), *parts, strict=True)))
+
 
 class Predictor:
-    needs_answer_length = False
-    """Then scoring shows it standardised rows whole, and not only their inputs. A stored answer
-    tells it how long it must be let write, and nothing else."""
-
     def answer(self, batch: pa.Table) -> Answers:
-        """For each row of inputs: a probability, a number, the text of an answer, or Unscorable."""
+        """Return for each row of inputs a probability, a number, a reply, or Unscorable."""
         raise NotImplementedError
 
+
+@runtime_checkable
+class MultiLabel(Protocol):
+    """A predictor that can decide several labels."""
+
+    def for_label(self, label: str) -> Predictor: ...
+
+
+@runtime_checkable
+class LengthLimited(Protocol):
+    """A network that must be told how long it may write."""
+
+    def answer_within(self, rows: pa.Table) -> Answers:
+        """Answer standardised rows. It takes only their length from the stored answers."""
+
+
+@runtime_checkable
+class Prompted(Protocol):
+    """Someone else's language model, which is slow and may be shown solved examples."""
+
     def answer_counting(self, batch: pa.Table, advance: Callable[[int], None]) -> Answers:
-        """A slow one tells `advance` of its rows as they are done."""
-        answers = self.answer(batch)
-        advance(batch.num_rows)
-        return answers
+        """Answer, and tell `advance` of the rows as they are done."""
 
-    def for_label(self, label: str) -> "Predictor":
-        """One that can decide several labels gives the predictor of this one."""
-        return self
+    def with_examples(self, rows: Callable[[int], pa.Table]) -> Predictor:
+        """Return a predictor that takes its examples from so many standardised `rows`."""
 
-    def with_examples(self, rows: Callable[[int], pa.Table]) -> "Predictor":
-        """One that is shown solved examples takes them from so many standardised `rows`."""
-        return self
+    def metadata(self) -> dict[str, Any]:
+        """Return which model it is, and how it is asked."""
 
-    def metadata(self) -> dict[str, Any] | None:
-        """For someone else's language model: which it is, and how it is asked."""
-        return None
 
-    def cross_entropy(self, batch: pa.Table) -> Loss:
-        return Loss()
+@runtime_checkable
+class HasLoss(Protocol):
+    """A predictor that gives each stored answer a probability."""
 
-    def cross_entropies(self, batch: pa.Table, size: int) -> Iterable[Loss]:
-        """Of each `size` rows. Sums of the same pieces come out the same on any workers."""
-        return (self.cross_entropy(batch[i : i + size]) for i in range(0, batch.num_rows, size))
+    def cross_entropy(self, batch: pa.Table) -> Loss: ...
 
-    def sample(self, count: int, seed: int) -> list[str]:
-        raise UsageError("Only a model that writes text, such as a gpt, can be sampled.")
 
-    def artifacts(self) -> dict[str, Any]:
-        """What a report can show of its insides."""
-        return {}
+@runtime_checkable
+class Sampler(Protocol):
+    """A predictor that can draw lines at random."""
+
+    def sample(self, count: int, seed: int) -> list[str]: ...
+
+
+@runtime_checkable
+class Inspectable(Protocol):
+    """A predictor with insides that a report can show, such as a formula."""
+
+    def artifacts(self) -> dict[str, Any]: ...
 
 
 def answer_where_possible(
     reasons: Sequence[str | None], answer: Callable[[NDArray[np.intp]], Answers | list[str]]
 ) -> Answers:
-    """`answer` is given the numbers of the rows that have no obstacle. The rest are Unscorable."""
+    """Call `answer` with the numbers of the rows that have no reason to be Unscorable."""
     answers = np.array([reason and Unscorable(reason) for reason in reasons], object)
     if len(rows := np.flatnonzero([reason is None for reason in reasons])):
         answers[rows] = answer(rows)

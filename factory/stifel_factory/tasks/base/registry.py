@@ -5,7 +5,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import TypeVar
 
-from stifel_factory.core.errors import DataError, UsageError, unknown
+from stifel_factory.core.errors import DataError, FactoryError, UsageError, unknown
 from stifel_factory.core.plugins import is_own
 from stifel_factory.core.progress import log
 from stifel_factory.core.recipe import Recipe
@@ -74,6 +74,14 @@ def generator_for(recipe: Recipe) -> Generator:
             f"{recipe.difference(generator.recipe)}."
         )
     return generator
+
+
+def loaded_generator(recipe: Recipe | None) -> Generator | None:
+    """Return the generator of a stored recipe, or None if no loaded code makes that recipe."""
+    try:
+        return generator_for(recipe) if recipe else None
+    except FactoryError:
+        return None
 
 
 def changed_defaults(stored: Recipe, asked: Recipe) -> dict[str, object]:

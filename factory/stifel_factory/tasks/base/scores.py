@@ -1,21 +1,21 @@
-"""Scores: added up batch by batch, so that memory is flat, and typed until they become JSON."""
+"""The last step of scoring: grades are added up batch by batch, and become typed scores."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from stifel_factory.tasks.base.formatting import percent, percent_interval
-from stifel_factory.tasks.base.predictor import Answers, Unscorable
-from stifel_factory.tasks.base.replies import CutOff, Reading
+from stifel_factory.tasks.base.grading import Flags, Grades
+from stifel_factory.tasks.base.replies import Reading
 
 Json = dict[str, Any]
-Flags = NDArray[np.bool_]
+Interval = tuple[float, float]
 
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -29,18 +29,11 @@ class ScoreLine(NamedTuple):
     rows: str = ""
 
 
-class Metric(NamedTuple):
-    """One column of a report: where its number lies in the JSON of the scores."""
-
-    path: tuple[str, ...]
-    format: Callable[[float], str] = percent
-
-
 @dataclass(frozen=True, kw_only=True)
 class Accuracy:
     accuracy: float | None
     rows: int
-    interval: tuple[float, float] | None
+    interval: Interval | None
     """Wilson's, at 95%. Unlike the usual ± it does not shrink to nothing at 0% and 100%."""
 
     @staticmethod
@@ -58,107 +51,143 @@ class Accuracy:
 
 @dataclass(frozen=True, kw_only=True)
 class Scores(Accuracy):
-    """What every task reports. `rows` are those that were scored, so without the unscorable."""
+    """What every task reports. `rows` counts those that were scored, so not the unscorable."""
 
+    accuracy_name: ClassVar[str] = "accuracy"
+
+    mean_score: float | None
     unscorable: int
     unscorable_reasons: dict[str, int]
+    bounds: Interval | None = None
+    """The accuracy if all rows without a verdict were wrong, and if all were right."""
+    failure: str | None = None
+    """Why there is no accuracy, if the evaluation itself has failed."""
+    seen: Accuracy
+    unseen: Accuracy
+    twins: Accuracy | None = None
+    """The part of `unseen` that had a twin in training."""
+    share_seen: float | None
+    share_twins: float | None = None
+    groups: Mapping[str, Accuracy] = field(default_factory=dict)
+    """By the column `group` of a corpus, or by attack."""
+    by: dict[str, dict[str, Accuracy]] | None = None
+    """By column, and by that column's values."""
     split: str | None = field(default=None, metadata={"even_if_none": True})
     limit: int | None = None
     """The size of the sample, if not all rows were scored."""
     digest: str | None = None
-    """Of the dataset or the suite."""
+    """The dataset's or the suite's."""
     cross_entropy: float | None = None
     cross_entropy_rows: int | None = None
-    """It leaves out lines that are longer than the training's, or that have a new symbol."""
+    """Lines that are longer than the training's, or that have a new symbol, are left out."""
     reading: Reading | None = None
     unreadable: int | None = None
-    """Replies in which that reading finds no answer. They are wrong."""
+    """The replies in which that reading finds no answer. They are wrong."""
     cut_off: int | None = None
     language_model: Json | None = None
 
     @property
     def heading(self) -> str:
-        """What the answers were held against."""
+        """What the answers were compared with."""
         raise NotImplementedError
+
+    @property
+    def scored_label(self) -> str | None:
+        """The label that was scored against, if the task has labels."""
+        return None
 
     @property
     def error(self) -> float | None:
         """The mean absolute error, where answers are numbers."""
         return None
 
+    def headline(self) -> ScoreLine:
+        """Return the accuracy, or its bounds if some rows have no verdict."""
+        if not self.bounds:
+            return self.line(self.accuracy_name)
+        rows = f"{self.rows + self.unscorable:,}"
+        rows += f", of which {self.unscorable:,} unscorable" if self.unscorable else ""
+        low, high = map(percent, self.bounds)
+        return ScoreLine(
+            self.accuracy_name, f"{low}% to {high}%" if self.rows else "n/a", rows=rows
+        )
+
+    def main_lines(self) -> list[ScoreLine]:
+        """Return the task's own lines, from the most important on."""
+        return [self.line(self.accuracy_name)]
+
+    def detail_lines(self, brief: bool) -> list[ScoreLine]:
+        return []
+
     def lines(self, brief: bool) -> list[ScoreLine]:
-        raise NotImplementedError
+        lines = self.main_lines()
+        if self.bounds:
+            rest = (line._replace(name=f"{line.name}, of the rows scored") for line in lines)
+            lines = [self.headline(), *rest]
+        if self.accuracy is not None and self.mean_score not in (None, self.accuracy):
+            lines.append(ScoreLine("mean score", f"{self.mean_score:.4f}"))
+        if self.share_seen is not None:
+            lines += [self.seen.line("seen in training"), self.unseen.line("unseen")]
+            lines += [self.twins.line("unseen, but a twin seen")] if self.twins else []
+        for column, parts in (self.by or {}).items():
+            lines += [part.line(f"{column} {value}") for value, part in parts.items()]
+        return lines + self.detail_lines(brief)
 
     def notes(self, brief: bool) -> list[str]:
-        """What stands under the table."""
-        cut = f"{self.cut_off or 0:,} replies were cut off, " + (
-            "and read as they are. Raise --max-tokens."
-            if self.language_model
-            else "as they did not end where the right answer would have. They are wrong."
-        )
-        return [cut] * bool(self.cut_off) + [
-            f"{rows:,} rows are unscorable, and left out of every score: {reason}."
-            for reason, rows in self.unscorable_reasons.items()
-        ]
+        """Return what stands under the table."""
+        notes = [self.failure] if self.failure else []
+        if self.cut_off and self.language_model:
+            notes.append(f"{self.cut_off:,} replies were cut off. Raise --max-tokens.")
+        elif self.cut_off:
+            notes.append(f"{self.cut_off:,} replies ran on past the right length, and are wrong.")
+        reasons = self.unscorable_reasons.items()
+        return notes + [f"{rows:,} rows are unscorable: {reason}." for reason, rows in reasons]
 
 
-class Scorer:
-    """A task's subclass judges the answers, and makes its Scores of the counts."""
+class Tally:
+    """Counts the rows and the right answers of named groups."""
 
     def __init__(self) -> None:
-        self._rows: Counter[Hashable] = Counter()
-        self._right: Counter[Hashable] = Counter()
-        self._unscorable: Counter[str] = Counter()
-        self._cut_off = 0
+        self.rows: Counter[Hashable] = Counter()
+        self.right: Counter[Hashable] = Counter()
 
-    def judge(self, batch: pa.Table, answers: Answers) -> Flags:
-        """Which answers are right. It counts its own groups of rows."""
+    def add(self, group: Hashable, right: Flags) -> None:
+        self.rows[group] += len(right)
+        self.right[group] += int(right.sum())
+
+    def add_by_value(self, column: pa.ChunkedArray, right: Flags) -> None:
+        for value, rows in rows_by_value(column).items():
+            self.add(value, right[rows])
+
+    def __getitem__(self, group: Hashable) -> Accuracy:
+        return Accuracy.of(self.right[group], self.rows[group])
+
+    def by_name(self) -> dict[str, Accuracy]:
+        """Return every group, with numbers in the order of their size."""
+        names = sorted(map(str, self.rows), key=lambda name: (name.isdigit() * len(name), name))
+        return {name: self[name] for name in names}
+
+
+class Aggregator:
+    """Adds up what is particular to a task, such as its accuracy by attack."""
+
+    def add(self, rows: pa.Table, replies: NDArray[Any], grades: Grades) -> None:
         raise NotImplementedError
 
-    def scores(self) -> Scores:
+    def scores(self, shared: Scores) -> Scores:
+        """Return the task's scores, which extend those that all tasks share."""
         raise NotImplementedError
-
-    def add(self, batch: pa.Table, answers: Answers) -> tuple[Flags, Flags]:
-        """Returns which rows could be scored, and which are right."""
-        scorable, right = np.ones(len(answers), bool), np.zeros(len(answers), bool)
-        for row, answer in enumerate(answers if answers.dtype == object else ()):
-            if isinstance(answer, Unscorable):
-                scorable[row] = False
-                self._unscorable[answer.reason] += 1
-            elif isinstance(answer, CutOff):
-                self._cut_off += 1
-        if scorable.any():
-            rows = batch if scorable.all() else batch.filter(scorable)
-            right[scorable] = self.judge(rows, answers[scorable])
-            self.count(None, right[scorable])
-        return scorable, right
-
-    def count(self, group: Hashable, right: Flags) -> None:
-        """The group None is that of all rows."""
-        self._rows[group] += len(right)
-        self._right[group] += int(right.sum())
-
-    def accuracy(self, group: Hashable) -> Accuracy:
-        return Accuracy.of(self._right[group], self._rows[group])
-
-    def overall(self) -> Json:
-        """The fields that all Scores have."""
-        reasons = dict(self._unscorable)
-        unscorable = {"unscorable": sum(reasons.values()), "unscorable_reasons": reasons}
-        return vars(self.accuracy(None)) | unscorable | {"cut_off": self._cut_off or None}
 
 
 def rows_by_value(column: pa.ChunkedArray) -> dict[str, NDArray[np.intp]]:
-    """The numbers of the rows that hold each value."""
-    encoded = column.combine_chunks().dictionary_encode()
+    """Return the numbers of the rows that hold each value."""
+    encoded = column.cast(pa.string()).combine_chunks().dictionary_encode()
     codes = encoded.indices.to_numpy()
     parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    return dict(zip(map(str, encoded.dictionary.to_pylist()), parts, strict=True))
+    return dict(zip(encoded.dictionary.to_pylist(), parts, strict=True))
 
 
-def share_line(
-    name: str, share: float | None, interval: tuple[float, float] | None = None
-) -> ScoreLine:
+def share_line(name: str, share: float | None, interval: Interval | None = None) -> ScoreLine:
     value = "n/a" if share is None else f"{percent(share)}%"
     return ScoreLine(name, value, percent_interval(interval) if interval else "")
 
@@ -173,5 +202,5 @@ def as_json(value: Any) -> Any:
 
 
 def _is_optional(part: Field[Any]) -> bool:
-    """Then it is left out of the JSON while it is None."""
+    """Whether a field is left out of the JSON while it is None."""
     return part.default is None and not part.metadata.get("even_if_none")

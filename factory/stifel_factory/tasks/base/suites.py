@@ -1,47 +1,56 @@
-"""A suite: fixed test rows of one difficulty, which are generated when they are needed."""
+"""A suite is a fixed set of test rows of one difficulty, which is generated when it is needed."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Annotated, Any, Generic, TypeVar
 
 import pyarrow as pa
+from pydantic import BeforeValidator, Field
 
-from stifel_factory.core.errors import UsageError
+from stifel_factory.core.options import Flag, Options
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.tasks.base.scores import Scores
 
-Listed = str | int | Iterable[str | int]
-"""Values as a list, or as text with commas."""
-
-_ROWS = 1000
-_MAX_ROWS = 10_000
+ScoresT = TypeVar("ScoresT", bound=Scores)
 
 
-@dataclass(frozen=True, kw_only=True)
-class SuiteRequest:
-    """The arguments of `evaluate` that stand in place of a dataset."""
+def _with_commas(values: Any) -> Any:
+    if isinstance(values, range) and values.step == 1 and values[_LONGEST_LIST:]:
+        return f"{values.start}:{values.stop}"
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return ",".join(map(str, values))
+    return None if values is None else str(values)
 
-    scale: Listed | None = None
-    attacks: str | None = None
+
+_LONGEST_LIST = 1024
+CommaList = Annotated[str | None, BeforeValidator(_with_commas)]
+"""Values with commas between them. A list or a single number is taken too."""
+
+
+class SuiteOptions(Options):
+    """The options of an evaluation that choose suites in place of a dataset."""
+
+    scale: Annotated[CommaList, Flag("LIST")] = None
+    """In place of DIR, fixed suites of triples by size, such as 1e3,1e9,1e50."""
+    attacks: Annotated[CommaList, Flag("LIST")] = None
+    """With --scale, the attacks, by code or suite. Default: all."""
     scale_of_c: bool = False
-    lengths: Listed | None = None
+    """Read a scale as the size of c, not of n."""
+    lengths: Annotated[CommaList, Flag("LIST")] = None
+    """In place of DIR, a suite for each length, such as 5,20,200 or 1:11."""
     grid: bool = False
-    generator: str | None = None
-    options: Mapping[str, object] | None = None
-    """Of that generator."""
-    rows: int | None = None
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.row_count <= _MAX_ROWS:
-            raise UsageError(f"--rows must be from 1 to {_MAX_ROWS:,}.")
-
-    @property
-    def row_count(self) -> int:
-        return _ROWS if self.rows is None else self.rows
+    """With --lengths, also score each pair of operand lengths."""
+    generator: Annotated[str | None, Flag("NAME")] = None
+    """The generator that makes the suites. Default: the model's own."""
+    options: Annotated[dict[str, Any], Flag("KEY=VALUE", "--set")] = Field(default_factory=dict)
+    """An option of that generator."""
+    rows: Annotated[int, Flag("N")] = Field(1000, ge=1, le=10_000)
+    """The rows of each length, or of each attack. Default: 1000."""
 
 
 class Suite:
     axis: str
-    """The key that its scores stand under, such as `scales`."""
+    """The field of SuiteScores that its scores stand in, such as `scales`."""
     name: str
     recipe: Recipe
     label: str | None = None
@@ -51,7 +60,7 @@ class Suite:
         raise NotImplementedError
 
     def most_digits(self) -> int:
-        """Of a number in it, if that is known beforehand."""
+        """Return the length of its longest number, if that is known beforehand."""
         return 0
 
     def complete(self, scores: Scores, score: Callable[[pa.Table], Scores]) -> Scores:
@@ -59,6 +68,23 @@ class Suite:
         return scores
 
 
-def listed(values: Listed) -> list[str]:
-    parts = str(values).split(",") if isinstance(values, str | int | float) else values
-    return list(dict.fromkeys(str(part).strip() for part in parts))
+@dataclass(frozen=True, kw_only=True)
+class SuiteScores(Generic[ScoresT]):
+    """The scores on several suites, by axis and by the name of each suite."""
+
+    scales: dict[str, ScoresT] | None = None
+    lengths: dict[str, ScoresT] | None = None
+    grid: dict[str, ScoresT] | None = None
+    trained_lengths: list[tuple[int, int]] | None = None
+    """The least and the greatest, for each operand."""
+
+
+def tests_by_name(scores: Scores | SuiteScores[Any]) -> dict[str, Scores]:
+    """Return the scores of each suite, or those of a dataset under an empty name."""
+    if isinstance(scores, Scores):
+        return {"": scores}
+    return {**(scores.scales or {}), **(scores.lengths or {}), **(scores.grid or {})}
+
+
+def listed(values: str) -> list[str]:
+    return list(dict.fromkeys(part.strip() for part in values.split(",") if part.strip()))

@@ -6,16 +6,18 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from stifel_factory.tasks.base.grading import Grades, ScoringContext
 from stifel_factory.tasks.base.predictor import Answers
-from stifel_factory.tasks.base.scores import Accuracy, Flags, Metric, ScoreLine
+from stifel_factory.tasks.base.report import Estimate, Metric
+from stifel_factory.tasks.base.scores import Accuracy, ScoreLine, Scores, Tally
 from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.boolean.generator import Boolean
-from stifel_factory.tasks.boolean.importer import BooleanImporter
 from stifel_factory.tasks.boolean.language import LANGUAGE
 from stifel_factory.tasks.boolean.lines import BooleanFormat
 from stifel_factory.tasks.expressions.task import ExpressionTask
+from stifel_factory.tasks.text.grader import AnswerReader
 from stifel_factory.tasks.text.reading import Notation
-from stifel_factory.tasks.text.scores import CorpusScorer, CorpusScores
+from stifel_factory.tasks.text.scores import CorpusAggregator, CorpusScores
 
 # The study's seven, by the symbols of a prompt. Its own AND/OR filter also matched NAND and NOR.
 _SUBSETS: dict[str, Callable[[set[str]], bool]] = {
@@ -38,26 +40,37 @@ class BooleanScores(CorpusScores):
         return [subset.line(name) for name, subset in self.subsets.items()]
 
 
-class BooleanScorer(CorpusScorer):
-    def judge(self, batch: pa.Table, answers: Answers) -> Flags:
-        right = super().judge(batch, answers)
-        used = [set(re.findall(r"[A-Z]{2,}|\(", prompt)) for prompt in batch["prompt"].to_pylist()]
+class BooleanAggregator(CorpusAggregator):
+    def __init__(self, task: AnswerReader) -> None:
+        super().__init__(task)
+        self._subsets = Tally()
+
+    def add(self, rows: pa.Table, replies: Answers, grades: Grades) -> None:
+        super().add(rows, replies, grades)
+        used = [set(re.findall(r"[A-Z]{2,}|\(", prompt)) for prompt in rows["prompt"].to_pylist()]
         for name, belongs in _SUBSETS.items():
-            self.count(name, right[list(map(belongs, used))])
-        return right
+            self._subsets.add(name, grades.right[list(map(belongs, used))])
 
-    def scores(self) -> BooleanScores:
-        return BooleanScores(**self.overall(), subsets={n: self.accuracy(n) for n in _SUBSETS})
+    def scores(self, shared: Scores) -> BooleanScores:
+        subsets = {name: self._subsets[name] for name in _SUBSETS}
+        return BooleanScores(**vars(super().scores(shared)), subsets=subsets)
 
 
-class BooleanTask(ExpressionTask):
-    name = "boolean"
-    importer = BooleanImporter
+class BooleanLines(ExpressionTask):
+    """The capability of a task whose lines are Boolean logic, with a scratchpad."""
+
     language = LANGUAGE
-    generators = (Boolean,)
     line_format = BooleanFormat
-    scorer_class = BooleanScorer
+
+
+class BooleanTask(BooleanLines):
+    name = "boolean"
+    generators = (Boolean,)
+    scores_type = BooleanScores
     notation = Notation(r"\b(?:true|false)\b", r"(?:n?and|[nx]?or)\b|/")
+
+    def aggregator(self, context: ScoringContext) -> BooleanAggregator:
+        return BooleanAggregator(self)
 
     def recognises(self, inputs: Sequence[str]) -> bool:
         return len(inputs) == 1 and set(LANGUAGE.split(inputs[0]) or [""]) <= _WORDS
@@ -66,4 +79,7 @@ class BooleanTask(ExpressionTask):
         return "Evaluate, and answer True or False: {prompt}" if chat else "{prompt}"
 
     def group_metrics(self, groups: Iterable[str]) -> dict[str, Metric]:
-        return {name: Metric(("subsets", name, "accuracy")) for name in _SUBSETS}
+        def metric(name: str) -> Metric:
+            return Metric(lambda scores: Estimate.of(scores.subsets[name]))
+
+        return {name: metric(name) for name in _SUBSETS}

@@ -1,4 +1,4 @@
-"""A corpus task whose prompts are expressions, so that answers are compared by their value."""
+"""The base class of corpus tasks whose prompts are expressions, and whose answers are values."""
 
 from typing import ClassVar
 
@@ -8,18 +8,18 @@ import pyarrow.compute as pc
 from stifel_factory.core.errors import shorten
 from stifel_factory.core.randomness import Bits
 from stifel_factory.core.recipe import Recipe
+from stifel_factory.tasks.base.registry import loaded_generator
 from stifel_factory.tasks.base.splits import COLUMNS
 from stifel_factory.tasks.base.task import Row, RowFault
 from stifel_factory.tasks.expressions.language import Language, group_of
 from stifel_factory.tasks.expressions.lines import is_reversed, reverse_each
 from stifel_factory.tasks.expressions.twins import twin_hashes
-from stifel_factory.tasks.text.scores import Value
+from stifel_factory.tasks.text.grader import Value
 from stifel_factory.tasks.text.task import CorpusTask
 
 
 class ExpressionTask(CorpusTask):
     columns = COLUMNS
-    has_twins = True
     reading = "line"
     language: ClassVar[Language]
 
@@ -37,25 +37,18 @@ class ExpressionTask(CorpusTask):
             )
         return super().check(row)
 
-    def standardise(self, batch: pa.Table, recipe: Recipe) -> pa.Table:
+    def standardise(self, rows: pa.Table, recipe: Recipe) -> pa.Table:
         if not is_reversed(recipe):
-            return batch
-        place = batch.column_names.index("answer")
-        return batch.set_column(place, "answer", reverse_each(batch["answer"]))
-
-    def prompt_keys(self, batch: pa.Table) -> pa.ChunkedArray:
-        """007+1 and 7+1 are one expression."""
-        return pc.replace_substring_regex(batch["prompt"], r"\b0+(\d)", r"\1")
-
-    def twin_hashes(self, prompt_keys: pa.ChunkedArray) -> Bits:
-        return twin_hashes(self.language, prompt_keys)
+            return rows
+        place = rows.column_names.index("answer")
+        return rows.set_column(place, "answer", reverse_each(rows["answer"]))
 
     def read_input(self, text: str) -> str:
         self.language.solve(text)  # refuses what has no answer
         return self.language.prompt(text)
 
     def read_answer(self, text: str) -> Value:
-        """What it ends in, after any steps. A plugin may store answers that are no values."""
+        """Return the value after any steps. A plugin may store answers that are no values."""
         try:
             return self.language.final_value(text)
         except ValueError:
@@ -67,5 +60,16 @@ class ExpressionTask(CorpusTask):
     def join(self, prompt: str, answer: str) -> str:
         return prompt + self.language.space + answer
 
-    def solve(self, prompt: str, recipe: Recipe | None) -> Value:
-        return self.language.solve(prompt)
+    def solve(self, inputs: Row, recipe: Recipe | None) -> Row:
+        generator = loaded_generator(recipe)
+        # A plugin with a check of its own may have other rules, such as another base.
+        if recipe and not (generator and (generator.is_built_in or not generator.defines("check"))):
+            return super().solve(inputs, recipe)
+        return {**inputs, "answer": self.format(self.language.solve(inputs["prompt"]))}
+
+    def _plain_prompts(self, prompts: pa.ChunkedArray) -> pa.ChunkedArray:
+        """007+1 and 7+1 are one expression."""
+        return pc.replace_substring_regex(prompts, r"\b0+(\d)", r"\1")
+
+    def _twin_hashes(self, prompts: pa.ChunkedArray, recipe: Recipe | None) -> Bits:
+        return twin_hashes(self.language, prompts)

@@ -1,24 +1,32 @@
-"""Scores for the pendulum. Its accuracy is the share of rows within 1 J."""
+"""The scores of the pendulum. Its accuracy is the share of rows within 1 J."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from stifel_factory.core.limbs import to_float64
+from stifel_factory.core.limbs import Floats, to_float64
+from stifel_factory.tasks.base.grading import Grader, Grades
 from stifel_factory.tasks.base.predictor import Answers
-from stifel_factory.tasks.base.scores import Accuracy, Flags, ScoreLine, Scorer, Scores
+from stifel_factory.tasks.base.scores import Aggregator, ScoreLine, Scores
 
 _JOULES_COUNTED_RIGHT = 1.0
 
 
+class EnergyGrader(Grader):
+    def grade(self, rows: pa.Table, answers: Answers) -> Floats:
+        errors = np.abs(answers - to_float64(rows["energy"]))
+        return np.asarray(errors <= _JOULES_COUNTED_RIGHT, np.float64)
+
+
 @dataclass(frozen=True, kw_only=True)
 class EnergyScores(Scores):
+    accuracy_name = "within 1 J"
+
     bias: float | None
     mean_absolute_error: float | None
     root_mean_square_error: float | None
     mean_prediction: float | None
-    groups: dict[str, Accuracy]
 
     @property
     def heading(self) -> str:
@@ -28,33 +36,32 @@ class EnergyScores(Scores):
     def error(self) -> float | None:
         return self.mean_absolute_error
 
-    def lines(self, brief: bool) -> list[ScoreLine]:
-        names = ("bias", "mean_absolute_error", "root_mean_square_error", "mean_prediction")
-        lines = [
-            ScoreLine(n.replace("_", " "), f"{getattr(self, n):.4g} J") for n in names if self.rows
-        ]
-        return [*lines, self.line("within 1 J")]
+    def main_lines(self) -> list[ScoreLine]:
+        joules = {
+            "bias": self.bias,
+            "mean absolute error": self.mean_absolute_error,
+            "root mean square error": self.root_mean_square_error,
+            "mean prediction": self.mean_prediction,
+        }
+        lines = [ScoreLine(name, f"{value:.4g} J") for name, value in joules.items() if self.rows]
+        return lines + super().main_lines()
 
 
-class EnergyScorer(Scorer):
+class EnergyAggregator(Aggregator):
     def __init__(self) -> None:
-        super().__init__()
         self._sums = np.zeros(4)
 
-    def judge(self, batch: pa.Table, answers: Answers) -> Flags:
-        answers = answers.astype(np.float64)
-        errors = answers - to_float64(batch["energy"])
+    def add(self, rows: pa.Table, replies: Answers, grades: Grades) -> None:
+        errors = (answers := grades.answers) - to_float64(rows["energy"])
         self._sums += [errors.sum(), np.abs(errors).sum(), np.square(errors).sum(), answers.sum()]
-        return np.asarray(np.abs(errors) <= _JOULES_COUNTED_RIGHT)
 
-    def scores(self) -> EnergyScores:
-        rows = self.accuracy(None).rows
+    def scores(self, shared: Scores) -> EnergyScores:
+        rows = shared.rows
         bias, absolute, square, predicted = (self._sums / rows).tolist() if rows else [None] * 4
         return EnergyScores(
-            **self.overall(),
+            **vars(shared),
             bias=bias,
             mean_absolute_error=absolute,
             root_mean_square_error=square and square**0.5,
             mean_prediction=predicted,
-            groups={},
         )

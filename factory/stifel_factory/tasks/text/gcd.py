@@ -6,12 +6,13 @@ from pydantic import Field
 
 from stifel_factory.core.randomness import Rng
 from stifel_factory.tasks.base.task import Row, RowFault
-from stifel_factory.tasks.text.generator import Example, TextGenerator
+from stifel_factory.tasks.text.generator import Example
+from stifel_factory.tasks.text.twins import GeneratorWithTwins
 
 _LARGEST_GROUP = 10
 
 
-class Gcd(TextGenerator):
+class Gcd(GeneratorWithTwins):
     """Lines such as gcd(84,360)=12. Answering 1 gets 61% right, so groups are by the answer."""
 
     name = "gcd"
@@ -26,11 +27,18 @@ class Gcd(TextGenerator):
     def check(self, index: int, row: Row) -> bool | RowFault:
         return super().check(index, row) and row["group"] == _group(int(row["answer"]))
 
+    def first_twin(self, prompt: str) -> str:
+        return f"gcd({','.join(sorted(_operands(prompt)))})="
+
     def solve(self, prompt: str) -> int:
-        x, y = map(int, prompt.removeprefix("gcd(").removesuffix(")=").split(","))
+        x, y = map(int, _operands(prompt))
         while y:
             x, y = y, x % y
         return x
+
+
+def _operands(prompt: str) -> list[str]:
+    return prompt.removeprefix("gcd(").removesuffix(")=").split(",")
 
 
 def _group(answer: int) -> str:

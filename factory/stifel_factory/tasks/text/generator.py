@@ -1,7 +1,7 @@
 """The base class of a user's own task: the user writes one example, and it makes the rows."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator, Field
 
@@ -54,7 +54,7 @@ class TextGenerator(Generator):
     """Subclass it, declare the options as fields, write `example`, and `register` the class."""
 
     task = "text"
-    not_for_suites = ("splits",)
+    not_for_suites: ClassVar[tuple[str, ...]] = ("splits",)
 
     # No row depends on it, so it is not part of the recipe, and a larger one widens a dataset.
     size: int | None = Field(None, ge=1, exclude=True)

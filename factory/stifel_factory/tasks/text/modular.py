@@ -2,15 +2,16 @@
 
 import re
 from math import gcd
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from stifel_factory.core.randomness import Rng
-from stifel_factory.tasks.text.generator import Example, TextGenerator
+from stifel_factory.tasks.text.generator import Example
+from stifel_factory.tasks.text.twins import GeneratorWithTwins
 
 
-class Modular(TextGenerator):
+class Modular(GeneratorWithTwins):
     """Lines such as 90+20=13, modulo 97: by default each pair of operands once."""
 
     name = "modular"
@@ -38,6 +39,16 @@ class Modular(TextGenerator):
         left, operator, right = re.split(r"([-+*/])", prompt.removesuffix("="))
         x, y = int(left), pow(int(right), -1 if operator == "/" else 1, self.modulus)
         return {"+": x + y, "-": x - y}.get(operator, x * y) % self.modulus
+
+    def first_twin(self, prompt: str) -> str:
+        operands = prompt.removesuffix("=").split(self.operator)
+        return f"{self.operator.join(sorted(operands))}=" if self.operator in "+*" else prompt
+
+    def stored_options(self) -> dict[str, Any]:
+        options = super().stored_options()
+        if self.operator not in "+*":  # without twins, both holdouts give the same rows
+            options.pop("holdout", None)
+        return options
 
     @property
     def _right_operands(self) -> int:

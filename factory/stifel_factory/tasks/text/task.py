@@ -1,76 +1,82 @@
-"""What every corpus task does, and the task `text`, which adds nothing to it."""
+"""The base class of corpus tasks, whose rows are prompts and answers, and the task `text`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import lru_cache
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from stifel_factory.core.errors import FactoryError
+from stifel_factory.core.randomness import Bits
+from stifel_factory.core.ranges import RowRange
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.tasks.base.formatting import three_places
-from stifel_factory.tasks.base.predictor import Answers
-from stifel_factory.tasks.base.registry import generator_for
-from stifel_factory.tasks.base.replies import Reading
-from stifel_factory.tasks.base.scores import Metric
-from stifel_factory.tasks.base.splits import SPLITS
-from stifel_factory.tasks.base.task import (
-    Prediction,
-    Row,
-    RowFault,
-    ScoringContext,
-    Task,
-    find_task,
+from stifel_factory.tasks.base.capabilities import (
+    Interactive,
+    Promptable,
+    Reported,
+    require,
 )
+from stifel_factory.tasks.base.formatting import three_places
+from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.grading import GradedReply, Prediction, ScoringContext
+from stifel_factory.tasks.base.registry import loaded_generator
+from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.report import Estimate, Metric
+from stifel_factory.tasks.base.splits import SPLITS
+from stifel_factory.tasks.base.task import ProblemHashes, Row, RowFault, hash_columns
 from stifel_factory.tasks.text.algorithms import Algorithms
 from stifel_factory.tasks.text.gcd import Gcd
 from stifel_factory.tasks.text.generator import TextGenerator
-from stifel_factory.tasks.text.importer import TextImporter
+from stifel_factory.tasks.text.grader import TextGrader, Value, score_function
 from stifel_factory.tasks.text.lines import LineFormat
 from stifel_factory.tasks.text.modular import Modular
 from stifel_factory.tasks.text.reading import NUMBERS, Notation, read_text
-from stifel_factory.tasks.text.scores import CorpusScorer, SeenProblems, Value
+from stifel_factory.tasks.text.scores import CorpusAggregator, CorpusScores
+from stifel_factory.tasks.text.twins import GeneratorWithTwins
 
-_TWIN_METRICS = {"share twins": Metric(("share_twins",)), "on twins": Metric(("twins", "accuracy"))}
+_ROWS_SEARCHED = 100_000
+_ROWS_A_BLOCK = 5000
 
 
-class CorpusTask(Task):
+class CorpusTask(Interactive, Promptable, Reported):
+    """A task whose models answer a prompt in text."""
+
     columns: ClassVar[tuple[str, ...]] = ("prompt", "answer", "split")
     inputs = ("prompt",)
     target = "answer"
-    answers_in_text = True
-    views = ("groups", "bigram", "samples", "failures")
+    scores_type: ClassVar[type[CorpusScores]] = CorpusScores
     line_format: ClassVar[type[LineFormat]] = LineFormat
-    scorer_class: ClassVar[type[CorpusScorer]] = CorpusScorer
     notation: ClassVar[Notation] = NUMBERS
+    reading: ClassVar[Reading] = "whole"
+    """How the text that a user's function returns is read by default."""
 
     def check(self, row: Row) -> bool | RowFault:
         if not (isinstance(row["prompt"], str) and isinstance(row["answer"], str)):
             return RowFault("its prompt and answer must be strings")
         return row["split"] in SPLITS or RowFault(f"its split must be one of {', '.join(SPLITS)}")
 
-    def as_text(self, stored: Sequence[str]) -> tuple[Sequence[str], str]:
-        return ("prompt", "answer"), ""
+    def problems(self, rows: pa.Table, recipe: Recipe | None) -> ProblemHashes:
+        keys = None
+        if recipe and "key" in rows.column_names:
+            keys = hash_columns(rows["key"], salt=f"key {recipe.generator}")
+        prompts = self._plain_prompts(rows["prompt"])
+        return ProblemHashes(hash_columns(prompts), keys, self._twin_hashes(prompts, recipe))
 
-    def prompt_keys(self, batch: pa.Table) -> pa.ChunkedArray:
-        return batch["prompt"]
+    # Answers
 
-    def split_typed(self, words: Sequence[str]) -> list[str]:
-        return [" ".join(words)]
+    def grader(self, context: ScoringContext) -> TextGrader:
+        return TextGrader(self, context.reading or "whole", score_function(context.recipe))
 
-    def read_returned(self, returned: list[Any]) -> Answers:
-        return np.array(returned, object).reshape(-1)
+    def aggregator(self, context: ScoringContext) -> CorpusAggregator:
+        return CorpusAggregator(self)
 
     def read_answer(self, text: str) -> Value:
-        """Two answers are the same if this gives the same for both."""
+        """Return an answer's value. Two answers are the same if their values are equal."""
         return text.strip()
 
     def read_reply(
         self, reply: str, reading: Reading, prompt: str, truth: Value | None
     ) -> Value | None:
-        """The answer in it, if there is one. `truth` tells only what form an answer has."""
+        """Return the answer in a reply, if it has one. `truth` tells only an answer's form."""
         if reading == "whole":
             return self.read_answer(reply)
         if self.notation.is_plain_value(form := "" if truth is None else self.format(truth)):
@@ -79,77 +85,107 @@ class CorpusTask(Task):
             found = read_text(reply, reading, lines=form.count("\n") + 1)
         return None if found is None else self.read_answer(found)
 
-    def template(self, inputs: Row, label: str | None, chat: bool) -> str:
-        return "{prompt}"
-
-    def written_answers(self, batch: pa.Table, label: str | None) -> list[str]:
-        return list(batch["answer"].to_pylist())
-
     def format(self, value: Value) -> str:
         return str(value)
 
     def join(self, prompt: str, answer: str) -> str:
-        """A prompt and an answer that has been read, as one line for people."""
+        """Return a prompt and an answer as one line for people."""
         return prompt + answer
 
-    def solve(self, prompt: str, recipe: Recipe | None) -> Value | None:
-        """The exact answer to a typed prompt, if the generator of `recipe` knows it."""
-        with suppress(Exception):  # it is not loaded, or this is not its prompt
-            if recipe and isinstance(generator := generator_for(recipe), TextGenerator):
-                answer = generator.solve(prompt)
-                return None if answer is None else self.read_answer(str(answer))
-        return None
+    # Language models
 
-    def prediction(
-        self,
-        inputs: Mapping[str, str],
-        answers: Mapping[str, Any],
-        recipe: Recipe | None,
-        reading: Reading | None,
-    ) -> Prediction:
-        prompt, answer = inputs["prompt"], answers[self.target]
-        value = self.solve(prompt, recipe)
-        exact = None if value is None else self.format(value)
-        read = self.read_reply(str(answer), reading or self.reading, prompt, value)
-        right = None if value is None else read == value
-        lines = [f"model: {str(answer) or 'no answer'}", f"exact: {exact or 'not known'}"]
-        metadata = {"prompt": prompt, "answer": answer, "exact": exact, "right": right}
-        metadata |= {"reading": reading, "read": None if read is None else self.format(read)}
-        if str(answer).strip() != (metadata["read"] or ""):
-            lines.insert(1, f"read ({reading}): {metadata['read'] or 'no answer'}")
-        return Prediction(metadata, lines)
+    def template(self, inputs: Row, label: str | None, chat: bool) -> str:
+        return "{prompt}"
 
-    def scorer(self, context: ScoringContext) -> CorpusScorer:
-        trained = context.training_rows and _trained(self, context.training_rows)
-        return self.scorer_class(self, context.recipe, trained, context.reading or self.reading)
+    def written_answers(self, rows: pa.Table, label: str | None) -> list[str]:
+        return list(rows["answer"].to_pylist())
+
+    # Typed prompts
+
+    def solve(self, inputs: Row, recipe: Recipe | None) -> Row:
+        if not (generator := loaded_generator(recipe)):
+            return inputs
+        answer = _solution(generator, inputs["prompt"])
+        # A generator's score may need the columns that only its own row has.
+        if answer is None or generator.defines("score"):
+            inputs = self._own_row(generator, inputs["prompt"]) or inputs
+        return inputs if answer is None else {"answer": answer, **inputs}
+
+    def prediction(self, row: Row, replies: Mapping[str, GradedReply]) -> Prediction:
+        reply, reading, answer, score = replies[self.target]
+        exact = self.format(self.read_answer(row["answer"])) if "answer" in row else None
+        lines = [f"model: {str(reply) or 'no answer'}"]
+        if str(reply).strip() != (answer or ""):
+            lines.append(f"read ({reading}): {answer or 'no answer'}")
+        lines.append(f"exact: {'not known' if exact is None else exact}")
+        if score is not None and score != (answer == exact):
+            lines.append(f"score: {score:g}")
+        verdict = {"right": None if score is None else score == 1, "score": score}
+        found = {"prompt": row["prompt"], "answer": reply, "exact": exact, **verdict}
+        return Prediction(found | {"reading": reading, "read": answer}, lines)
+
+    # Reports
 
     def metrics(self, scales: Sequence[str]) -> dict[str, Metric]:
         return {
-            "exact score": Metric(("accuracy",)),
-            "share seen": Metric(("share_seen",)),
-            "on seen": Metric(("seen", "accuracy")),
-            "on unseen": Metric(("unseen", "accuracy")),
-            **(_TWIN_METRICS if self.has_twins else {}),
-            "validation loss": Metric(("validation_loss",), three_places),
-            "parameters": Metric(("parameters",), "{:,.0f}".format),
+            "exact score": Metric(Estimate.of),
+            "share seen": Metric(lambda scores: Estimate(scores.share_seen)),
+            "on seen": Metric(lambda scores: Estimate.of(scores.seen)),
+            "on unseen": Metric(lambda scores: Estimate.of(scores.unseen)),
+            "share twins": Metric(lambda scores: Estimate(scores.share_twins)),
+            "on twins": Metric(lambda scores: Estimate.of(scores.twins)),
+            "validation loss": _of_training("validation_loss")._replace(format=three_places),
+            "parameters": _of_training("parameters")._replace(format="{:,.0f}".format),
         }
 
+    def group_metrics(self, groups: Iterable[str]) -> dict[str, Metric]:
+        def metric(group: str) -> Metric:
+            return Metric(lambda scores: Estimate.of(scores.groups.get(group)))
 
-class TextTask(CorpusTask):
+        return {group: metric(group) for group in sorted(groups)}
+
+    def _plain_prompts(self, prompts: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Return text that is equal just for prompts that mean the same."""
+        return prompts
+
+    def _twin_hashes(self, prompts: pa.ChunkedArray, recipe: Recipe | None) -> Bits | None:
+        if not isinstance(generator := loaded_generator(recipe), GeneratorWithTwins):
+            return None
+        firsts = pa.chunked_array([map(generator.first_twin, prompts.to_pylist())], pa.string())
+        return hash_columns(firsts, salt="twin")
+
+    def _own_row(self, generator: Generator, prompt: str) -> Row | None:
+        """Look for a prompt among the first rows that a generator makes."""
+        if not (generator.regenerable and (rows := generator.default_range())):
+            return None
+        stop = min(rows.stop, rows.start + _ROWS_SEARCHED)
+        for start in range(rows.start, stop, _ROWS_A_BLOCK):
+            block = generator.table(RowRange(start, min(stop, start + _ROWS_A_BLOCK)))
+            if found := block.filter(pc.equal(block["prompt"], prompt)):
+                return dict(self.standardise(found[:1], generator.recipe).to_pylist()[0])
+        return None
+
+
+class PlainLines(CorpusTask):
+    """The capability of a task whose lines are learned as they are stored."""
+
+
+class TextTask(PlainLines):
     name = "text"
-    importer = TextImporter
     generators = (Modular, Gcd, Algorithms)
 
 
 def corpus_task(name: str) -> CorpusTask:
-    task = find_task(name)
-    assert isinstance(task, CorpusTask), "a preset takes only the tasks that it states"
-    return task
+    return require(name, CorpusTask)
 
 
-@lru_cache(maxsize=1)  # a model is scored on one suite after the other
-def _trained(task: CorpusTask, rows: Callable[[], Iterable[pa.Table]]) -> SeenProblems | None:
+def _solution(generator: Generator, prompt: str) -> str | None:
     try:
-        return SeenProblems(task, rows())
-    except FactoryError:  # an import, or a plugin that is not loaded
-        return None
+        answer = generator.solve(prompt) if isinstance(generator, TextGenerator) else None
+    except (ValueError, LookupError, ArithmeticError, AttributeError, TypeError):
+        return None  # the typed prompt is not of the generator's form
+    return None if answer is None else str(answer)
+
+
+def _of_training(name: str) -> Metric:
+    return Metric(lambda results: Estimate(results.get(name)), of_training=True)

@@ -2,22 +2,23 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
 import pyarrow as pa
 
-from stifel_factory.core.limbs import longest, to_limbs
+from stifel_factory.core.limbs import Floats, longest, to_limbs
 from stifel_factory.core.randomness import Bits, random_bits
+from stifel_factory.tasks.base.grading import Grader, Grades
 from stifel_factory.tasks.base.predictor import Answers
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.scores import (
     Accuracy,
-    Flags,
+    Aggregator,
     ScoreLine,
-    Scorer,
     Scores,
+    Tally,
     rows_by_value,
     share_line,
 )
@@ -61,16 +62,21 @@ class TripleScores(Scores):
     def heading(self) -> str:
         return self.label
 
-    def lines(self, brief: bool) -> list[ScoreLine]:
+    @property
+    def scored_label(self) -> str:
+        return self.label
+
+    def main_lines(self) -> list[ScoreLine]:
+        balanced = self.balanced_accuracy, self.balanced_accuracy_interval
+        return [share_line("balanced accuracy", *balanced), *super().main_lines()]
+
+    def detail_lines(self, brief: bool) -> list[ScoreLine]:
         worst = share_line("worst attack", None)
         if self.worst_attack:
             worst = (group := self.groups[self.worst_attack]).line("worst attack")
             if group.accuracy != 1:
                 worst = worst._replace(value=f"{self.worst_attack} {worst.value}")
-        balanced = self.balanced_accuracy, self.balanced_accuracy_interval
         lines = [
-            share_line("balanced accuracy", *balanced),
-            self.line("accuracy"),
             share_line("true triples", self.true_triple_rate, self.true_triple_rate_interval),
             worst,
             *(
@@ -81,58 +87,62 @@ class TripleScores(Scores):
             share_line("rule:gap, balanced", self.rule_gap_balanced_accuracy),
         ]
         if not self.groups:  # with no attack and no true triple, only the label tells rows apart
-            lines[2:] = [part.line(f"where it is {name}") for name, part in self.classes.items()]
+            lines = [part.line(f"where it is {name}") for name, part in self.classes.items()]
         if self.unreadable is not None:
             lines.append(ScoreLine("unreadable", f"{self.unreadable:,}"))
         return lines + ([] if brief else [group.line(name) for name, group in self.groups.items()])
 
 
-class TripleScorer(Scorer):
-    def __init__(self, label: str, reading: Reading | None = None) -> None:
-        super().__init__()
-        self._distinct: dict[str, _Distinct] = defaultdict(_Distinct)
-        self._label, self._reading, self._unreadable = label, reading, 0
-        self._probability = 0.0
+class TripleGrader(Grader):
+    """An answer is the probability of a yes. A reply in words gives 1, 0, or NaN for neither."""
 
-    def judge(self, batch: pa.Table, answers: Answers) -> Flags:
-        truth = truth_of(batch, self._label)
+    def __init__(self, label: str, reading: Reading | None) -> None:
+        self._label, self._reading = label, reading
+
+    def extract(self, rows: pa.Table, replies: Answers) -> Answers:
         if self._reading:
-            answers = np.array([read_yes_or_no(reply, self._reading) for reply in answers])
-        answers = answers.astype(np.float64, copy=False)
-        readable = ~np.isnan(answers)  # the rest are wrong in both classes, never a lucky no
-        right: Flags = (truth == (answers >= THRESHOLD)) & readable
-        self._unreadable += int((~readable).sum())
-        gap_right = truth == (RULES["rule:gap"].answer(batch) >= THRESHOLD)
-        self._probability += float(answers[readable].sum())
+            return np.array([read_yes_or_no(reply, self._reading) for reply in replies])
+        return super().extract(rows, replies)
+
+    def grade(self, rows: pa.Table, answers: Answers) -> Floats:
+        # No answer is wrong in both classes, and never a lucky no.
+        right = (truth_of(rows, self._label) == (answers >= THRESHOLD)) & ~np.isnan(answers)
+        return np.asarray(right, np.float64)
+
+
+class TripleAggregator(Aggregator):
+    def __init__(self, label: str) -> None:
+        self._label, self._tally, self._probability = label, Tally(), 0.0
+        self._distinct: dict[str, _Distinct] = defaultdict(_Distinct)
+
+    def add(self, rows: pa.Table, replies: Answers, grades: Grades) -> None:
+        truth, right = truth_of(rows, self._label), grades.right
+        gap_right = truth == (RULES["rule:gap"].answer(rows) >= THRESHOLD)
+        self._probability += float(np.nansum(grades.answers))
         for value in (True, False):
-            self.count(("model", value), right[truth == value])
-            self.count(("rule:gap", value), gap_right[truth == value])
-        if "attack" in batch.column_names:
-            attacks = rows_by_value(batch["attack"])
+            self._tally.add(("model", value), right[truth == value])
+            self._tally.add(("rule:gap", value), gap_right[truth == value])
+        if "attack" in rows.column_names:
+            attacks = rows_by_value(rows["attack"])
         else:
             attacks = (
                 {NO_ATTACK: np.flatnonzero(truth)} if truth.any() and self._label in LABELS else {}
             )
-        hashes = _hashes(batch)
-        for name, rows in attacks.items():
-            self.count(name, right[rows])
-            self._distinct[name].add(hashes[rows])
-        return right
+        hashes = _hashes(rows)
+        for name, own in attacks.items():
+            self._tally.add(name, right[own])
+            self._distinct[name].add(hashes[own])
 
-    def scores(self) -> TripleScores:
+    def scores(self, shared: Scores) -> TripleScores:
         groups = {
-            name: AttackAccuracy(
-                **vars(self.accuracy(name)),
-                distinct=seen.count(),
-            )
+            name: AttackAccuracy(**vars(self._tally[name]), distinct=seen.count())
             for name, seen in sorted(self._distinct.items())
         }
         attacks = [name for name in groups if name != NO_ATTACK]
-        rows, true = self.accuracy(None).rows - self._unreadable, self.accuracy(NO_ATTACK)
-        balanced, interval = self._balanced("model")
+        rows, true = shared.rows - (shared.unreadable or 0), self._tally[NO_ATTACK]
+        balanced, interval = (None, None) if shared.failure else self._balanced("model")
         return TripleScores(
-            **self.overall(),
-            unreadable=self._unreadable if self._reading else None,
+            **vars(replace(shared, groups=groups)),
             label=self._label,
             balanced_accuracy=balanced,
             balanced_accuracy_interval=interval,
@@ -140,14 +150,13 @@ class TripleScorer(Scorer):
             true_triple_rate=true.accuracy,
             true_triple_rate_interval=true.interval,
             mean_probability=self._probability / rows if rows else None,
-            classes={str(c).lower(): self.accuracy(("model", c)) for c in (True, False)},
+            classes={str(c).lower(): self._tally["model", c] for c in (True, False)},
             worst_attack=min(attacks, key=lambda name: groups[name].accuracy or 0, default=None),
-            groups=groups,
         )
 
     def _balanced(self, who: str) -> tuple[float | None, tuple[float, float] | None]:
         """The mean over the classes. Their distances to each end add as variances do."""
-        found = (self.accuracy((who, truth)) for truth in (True, False))
+        found = (self._tally[who, truth] for truth in (True, False))
         classes = [(c.accuracy, c.interval) for c in found if c.accuracy is not None and c.interval]
         if not classes:
             return None, None

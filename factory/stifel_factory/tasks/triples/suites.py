@@ -12,7 +12,7 @@ from stifel_factory.core.randomness import key, shuffled
 from stifel_factory.core.ranges import RowRange, parse_number, parse_range
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.tasks.base.scores import Accuracy, Scores
-from stifel_factory.tasks.base.suites import Suite, SuiteRequest, listed
+from stifel_factory.tasks.base.suites import Suite, SuiteOptions, listed
 from stifel_factory.tasks.triples.attacks.catalogue import ATTACKS, NO_ATTACK, expand
 from stifel_factory.tasks.triples.definitions import stifel_triple
 from stifel_factory.tasks.triples.euclid import Euclid
@@ -40,10 +40,10 @@ def numbers_at(scale: int, of_c: bool = False) -> RowRange:
 class ScaleSuite(Suite):
     axis = "scales"
 
-    def __init__(self, name: str, request: SuiteRequest) -> None:
-        self.name, self._rows = name, request.row_count
-        self._numbers = numbers_at(parse_number(name), request.scale_of_c)
-        self._codes = expand(request.attacks or "all")
+    def __init__(self, name: str, options: SuiteOptions) -> None:
+        self.name, self._rows = name, options.rows
+        self._numbers = numbers_at(parse_number(name), options.scale_of_c)
+        self._codes = expand(options.attacks or "all")
         self.recipe = Hnd.configure({"n": self._numbers, "attacks": self._codes}).recipe
 
     def rows(self) -> pa.Table:
@@ -69,13 +69,13 @@ class EuclidSuite(Suite):
     axis = "scales"
     label = "is_pythagorean"
 
-    def __init__(self, name: str, request: SuiteRequest) -> None:
-        if request.scale_of_c:
+    def __init__(self, name: str, options: SuiteOptions) -> None:
+        if options.scale_of_c:
             raise UsageError("--scale-of-c is for hnd. For euclid, a scale is the size of m.")
         numbers = numbers_at(parse_number(name))
-        self.name, self._rows = name, request.row_count
+        self.name, self._rows = name, options.rows
         self._m = RowRange(max(2, numbers.start), max(3, numbers.stop))
-        self._euclid = Euclid.configure({"m": self._m, "attacks": request.attacks or "all"})
+        self._euclid = Euclid.configure({"m": self._m, "attacks": options.attacks or "all"})
         self.recipe = self._euclid.recipe
 
     def rows(self) -> pa.Table:
@@ -94,22 +94,22 @@ class EuclidSuite(Suite):
         return generator.table(RowRange(1, 1 + rows))
 
 
-_SUITES: dict[str, Callable[[str, SuiteRequest], Suite]] = {
+_SUITES: dict[str, Callable[[str, SuiteOptions], Suite]] = {
     Hnd.name: ScaleSuite,
     Euclid.name: EuclidSuite,
 }
 
 
-def suites_by_scale(request: SuiteRequest, recipe: Recipe | None) -> list[Suite]:
+def suites_by_scale(options: SuiteOptions, recipe: Recipe | None) -> list[Suite]:
     """Of the generator that is asked for, else of the model's own if it has any, else of hnd."""
     own = recipe.generator if recipe and recipe.generator in _SUITES else Hnd.name
-    if (generator := request.generator or own) not in _SUITES:
+    if (generator := options.generator or own) not in _SUITES:
         raise unknown("generator with suites by scale", generator, _SUITES)
-    if request.options:
+    if options.options:
         raise UsageError(
             "A scale's suite is fixed. For other options, build a dataset to score on."
         )
-    return [_SUITES[generator](name, request) for name in listed(request.scale or ())]
+    return [_SUITES[generator](name, options) for name in listed(options.scale or "")]
 
 
 def _mean_over(scores: Scores, suite_name: str) -> float | None:

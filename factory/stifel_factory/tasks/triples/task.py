@@ -1,9 +1,7 @@
 """The task `triples`: say whether a label holds of (a, b, c)."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +10,22 @@ from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.core.limbs import Floats
 from stifel_factory.core.ranges import require_readable_length
 from stifel_factory.core.recipe import Recipe
+from stifel_factory.tasks.base.capabilities import (
+    Explainable,
+    Interactive,
+    Labelled,
+    Promptable,
+    Reported,
+    Scaled,
+)
 from stifel_factory.tasks.base.explanation import ExplainOptions, Explanation
 from stifel_factory.tasks.base.formatting import three_places
-from stifel_factory.tasks.base.predictor import Answers, Predictor
-from stifel_factory.tasks.base.replies import Reading
-from stifel_factory.tasks.base.scores import Json, Metric
-from stifel_factory.tasks.base.suites import Suite, SuiteRequest
-from stifel_factory.tasks.base.task import Prediction, Row, RowFault, ScoringContext, Task
+from stifel_factory.tasks.base.grading import GradedReply, Prediction, ScoringContext
+from stifel_factory.tasks.base.predictor import Predictor
+from stifel_factory.tasks.base.report import Estimate, Metric, TaskFigure
+from stifel_factory.tasks.base.scores import Json
+from stifel_factory.tasks.base.suites import Suite, SuiteOptions
+from stifel_factory.tasks.base.task import Row, RowFault
 from stifel_factory.tasks.triples.definitions import (
     LABELS,
     LAWS,
@@ -30,26 +37,29 @@ from stifel_factory.tasks.triples.definitions import (
 from stifel_factory.tasks.triples.euclid import Euclid
 from stifel_factory.tasks.triples.features import features
 from stifel_factory.tasks.triples.hnd import Hnd
-from stifel_factory.tasks.triples.importer import TriplesImporter
-from stifel_factory.tasks.triples.reading import QUESTIONS, read_yes_or_no
+from stifel_factory.tasks.triples.reading import QUESTIONS
 from stifel_factory.tasks.triples.rules import RULES
-from stifel_factory.tasks.triples.scores import TripleScorer
+from stifel_factory.tasks.triples.scores import TripleAggregator, TripleGrader, TripleScores
 from stifel_factory.tasks.triples.stifel import Stifel
 from stifel_factory.tasks.triples.suites import suites_by_scale
 
-_SPELLED = {True: "yes", False: "no", None: "not known"}
+_IN_WORDS = {True: "yes", False: "no", None: "not known"}
 
 
-class TriplesTask(Task):
+class LabelledSides(Labelled):
+    """The capability of a task whose inputs are three positive whole numbers, a, b and c."""
+
+    inputs = SIDES
+
+
+class TriplesTask(LabelledSides, Scaled, Explainable, Promptable, Interactive, Reported):
     name = "triples"
-    importer = TriplesImporter
-    columns = inputs = SIDES
+    columns = SIDES
     target = LABELS[0]
     labels = LABELS
     generators = (Stifel, Hnd, Euclid)
     rules = RULES
-    has_scales = True
-    views = ("attacks", "explain")
+    scores_type = TripleScores
 
     def check(self, row: Row) -> bool | RowFault:
         """Check the task's own labels. A plugin's further labels are for its own check."""
@@ -61,23 +71,27 @@ class TriplesTask(Task):
                 return RowFault(f"its {label} must be {law(a, b, c)}")
         return True
 
-    def targets(self, batch: pa.Table, label: str | None) -> Floats:
-        return truth_of(batch, label or self.target).astype(np.float64)
+    def targets(self, rows: pa.Table, label: str | None) -> Floats:
+        return truth_of(rows, label or self.target).astype(np.float64)
 
-    def features(self, batch: pa.Table, kind: str) -> dict[str, Floats]:
-        return features(batch, kind)
+    def features(self, rows: pa.Table, kind: str) -> dict[str, Floats]:
+        return features(rows, kind)
 
-    def read_input(self, text: str) -> str:
-        require_readable_length(len(text))
-        if not (match := re.fullmatch(r"\+?0*([1-9][0-9]*)", text.strip())):
-            raise ValueError(f"{shorten(text)!r} is not a positive whole number written in digits")
-        return match[1]
+    def grader(self, context: ScoringContext) -> TripleGrader:
+        return TripleGrader(context.label or self.target, context.reading)
 
-    def read_returned(self, returned: list[Any]) -> Answers:
-        answers = super().read_returned(returned)
-        if not ((answers >= 0) & (answers <= 1)).all():
-            raise ValueError("it must give probabilities from 0 to 1, not logits")
-        return answers
+    def aggregator(self, context: ScoringContext) -> TripleAggregator:
+        return TripleAggregator(context.label or self.target)
+
+    def suites_by_scale(self, options: SuiteOptions, trained_on: Recipe | None) -> list[Suite]:
+        return suites_by_scale(options, trained_on)
+
+    def explain(self, predictor: Predictor, options: ExplainOptions) -> Explanation:
+        from stifel_factory.tasks.triples.laws.explanation import explain  # SymPy loads slowly
+
+        return explain(predictor, options)
+
+    # Language models
 
     def template(self, inputs: Row, label: str | None, chat: bool) -> str:
         if (question := QUESTIONS.get(label or self.target)) is None:
@@ -85,54 +99,59 @@ class TriplesTask(Task):
         asked = f"Let a = {{a}}, b = {{b}} and c = {{c}}. {question} Answer yes or no."
         return asked if chat else f"{asked}\nAnswer:"
 
-    def written_answers(self, batch: pa.Table, label: str | None) -> list[str]:
-        return [_SPELLED[holds] for holds in truth_of(batch, label or self.target).tolist()]
+    def written_answers(self, rows: pa.Table, label: str | None) -> list[str]:
+        return [_IN_WORDS[holds] for holds in truth_of(rows, label or self.target).tolist()]
 
-    def prediction(
-        self,
-        inputs: Mapping[str, str],
-        answers: Mapping[str, Any],
-        recipe: Recipe | None,
-        reading: Reading | None,
-    ) -> Prediction:
-        metadata: Json = dict(inputs)
+    # Typed triples
+
+    def read_input(self, text: str) -> str:
+        require_readable_length(len(text))
+        if not (match := re.fullmatch(r"\+?0*([1-9][0-9]*)", text.strip())):
+            raise ValueError(f"{shorten(text)!r} is not a positive whole number written in digits")
+        return match[1]
+
+    def solve(self, inputs: Row, recipe: Recipe | None) -> Row:
+        sides = [int(inputs[side]) for side in SIDES]
+        return {**inputs, **{label: law(*sides) for label, law in LAWS.items()}}
+
+    def prediction(self, row: Row, replies: Mapping[str, GradedReply]) -> Prediction:
+        found: Json = {side: row[side] for side in SIDES}
         lines = []
-        for label, given in answers.items():
-            exact = LAWS[label](*map(int, inputs.values())) if label in LAWS else None
-            if reading:
-                read = read_yes_or_no(given, reading)
-                answer = None if math.isnan(read) else bool(read)
-                metadata[label], detail = {"reply": given, "reading": reading}, repr(given)
-            else:
-                answer = given >= THRESHOLD
-                metadata[label], detail = {"probability": given}, f"p = {given:.4f}"
-            metadata[label] |= {"answer": answer, "exact": exact}
-            says = "neither yes nor no" if answer is None else _SPELLED[answer]
-            lines.append(
-                f"{label}: the model says {says} ({detail}); the exact answer is {_SPELLED[exact]}"
+        for label, (reply, reading, probability, _) in replies.items():
+            answer, exact = (
+                None if probability is None else probability >= THRESHOLD,
+                row.get(label),
             )
-        return Prediction(metadata, lines)
+            given = {"reply": reply, "reading": reading} if reading else {"probability": reply}
+            found[label] = given | {"answer": answer, "exact": exact}
+            says = "neither yes nor no" if answer is None else _IN_WORDS[answer]
+            detail = repr(reply) if reading else f"p = {reply:.4f}"
+            lines.append(
+                f"{label}: the model says {says} ({detail}); the exact answer is {_IN_WORDS[exact]}"
+            )
+        return Prediction(found, lines)
 
-    def explain(self, predictor: Predictor, options: ExplainOptions) -> Explanation:
-        from stifel_factory.tasks.triples.laws.explanation import explain  # SymPy loads slowly
-
-        return explain(predictor, options)
-
-    def scorer(self, question: ScoringContext) -> TripleScorer:
-        return TripleScorer(question.label or self.target, question.reading)
-
-    def suites_by_scale(self, request: SuiteRequest, recipe: Recipe | None) -> list[Suite]:
-        return suites_by_scale(request, recipe)
+    # Reports
 
     def metrics(self, scales: Sequence[str]) -> dict[str, Metric]:
+        balanced = Metric(lambda s: Estimate(s.balanced_accuracy, s.balanced_accuracy_interval))
+        true_triples = Metric(lambda s: Estimate(s.true_triple_rate, s.true_triple_rate_interval))
         if not scales:
             return {
-                "balanced accuracy": Metric(("balanced_accuracy",)),
-                "true triples": Metric(("true_triple_rate",)),
-                "mean probability": Metric(("mean_probability",), three_places),
+                "balanced accuracy": balanced,
+                "true triples": true_triples,
+                "mean probability": Metric(lambda s: Estimate(s.mean_probability), three_places),
             }
-        last = scales[-1]
-        return {name: Metric(("scales", name, "balanced_accuracy")) for name in scales} | {
-            f"true triples at {last}": Metric(("scales", last, "true_triple_rate")),
-            f"gap attacks at {last}": Metric(("scales", last, "suites", "gap")),
+        last, gap = scales[-1], Metric(lambda s: Estimate((s.suites or {}).get("gap")))
+        return {scale: balanced._replace(suite=scale) for scale in scales} | {
+            f"true triples at {last}": true_triples._replace(suite=last),
+            f"gap attacks at {last}": gap._replace(suite=last),
+        }
+
+    def figures(self) -> dict[str, TaskFigure]:
+        from stifel_factory.tasks.triples import figures  # matplotlib loads slowly
+
+        return {
+            "scales": TaskFigure(figures.scales, needs="a scale"),
+            "attacks": TaskFigure(figures.attacks),
         }

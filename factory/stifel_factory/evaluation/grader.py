@@ -1,0 +1,51 @@
+"""`grader`: the grading of `eval`, as a function for a user's own loop."""
+
+from collections.abc import Callable
+from typing import NamedTuple, get_args
+
+import numpy as np
+import pyarrow as pa
+
+from stifel_factory.core.errors import UsageError, unknown
+from stifel_factory.core.files import PathLike
+from stifel_factory.dataset import Dataset
+from stifel_factory.scoring.grading import grader_for
+from stifel_factory.tasks.base.capabilities import require
+from stifel_factory.tasks.base.grading import ScoringContext
+from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.task import Row, ScoredTask
+from stifel_factory.tasks.text.task import CorpusTask
+
+
+class Grade(NamedTuple):
+    answer: str | float | None
+    """The answer that was found in the reply: text for a corpus, and otherwise a number."""
+    score: float
+    """From 0 to 1. Only 1 is right."""
+
+
+def grader(
+    data: PathLike | Dataset, reading: Reading | None = None
+) -> Callable[[Row, str | float], Grade]:
+    """Return a function that grades a reply to one of the dataset's rows, as `eval` does.
+
+    By default, a reply in text is read as that of a user's function is.
+    """
+    dataset = data if isinstance(data, Dataset) else Dataset(data)
+    task, recipe = require(dataset.task, ScoredTask, "A grader"), dataset.spec.recipe
+    if reading not in (None, *get_args(Reading)):
+        raise unknown("reading", str(reading), get_args(Reading))
+    if isinstance(task, CorpusTask):
+        reading = reading or task.reading
+    grade_rows = grader_for(task, ScoringContext(recipe, dataset.label, reading))
+
+    def grade(row: Row, reply: str | float) -> Grade:
+        for name in {*task.inputs, *task.columns[: len(task.inputs) + 1]} - row.keys():
+            raise UsageError(f"The row has no column {name}. Give it as the dataset stores it.")
+        rows = task.standardise(pa.Table.from_pylist([dict(row)]), recipe)
+        grades = grade_rows(rows, np.array([reply], object))
+        return Grade(
+            None if grades.unreadable[0] else grades.answers.tolist()[0], grades.scores.item()
+        )
+
+    return grade

@@ -1,0 +1,139 @@
+"""The one path from a predictor and rows to scores: ask, extract, grade and aggregate."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from stifel_factory.core.recipe import Recipe
+from stifel_factory.scoring.grading import grader_for
+from stifel_factory.scoring.totals import Seen, Totals
+from stifel_factory.tasks.base.grading import Flags, Grades, ScoringContext
+from stifel_factory.tasks.base.predictor import (
+    Answers,
+    HasLoss,
+    LengthLimited,
+    Loss,
+    Predictor,
+    Prompted,
+    Unscorable,
+)
+from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.scores import Scores
+from stifel_factory.tasks.base.task import ScoredTask
+
+_BATCH_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class Scorer:
+    task: ScoredTask
+    recipe: Recipe
+    """The recipe of the rows that are scored."""
+    label: str | None = None
+    reading: Reading | None = None
+    seen: Seen = None
+    by: Sequence[str] = ()
+    with_loss: bool = False
+    write: Callable[[pa.Table], None] | None = None
+    """Is given each batch of rows with its predictions."""
+
+    def require_grader(self) -> None:
+        """Refuse rows whose generator has a `score` that is not loaded."""
+        grader_for(self.task, self._context)
+
+    def score(
+        self,
+        predictor: Predictor,
+        tables: Iterable[pa.Table],
+        advance: Callable[[int], None] = lambda rows: None,
+    ) -> Scores:
+        """Score the predictor on rows as they are stored."""
+        grader = grader_for(self.task, self._context)
+        aggregator, loss = self.task.aggregator(self._context), Loss()
+        totals = Totals(self.recipe, self.seen, self.by, isinstance(predictor, Prompted))
+        for stored in _batches(tables):
+            totals.require_columns(stored)
+            rows = self.task.standardise(stored, self.recipe)
+            replies = ask(predictor, self.task, rows, advance)
+            scorable = scorable_flags(replies)
+            totals.add_unscorable(replies[~scorable].tolist())
+            grades = Grades(np.zeros(0), np.zeros(0))
+            if scorable.any():
+                rows = rows if scorable.all() else rows.filter(scorable)
+                grades = grader(rows, replies[scorable])
+                totals.add(rows, replies[scorable], grades)
+                aggregator.add(rows, replies[scorable], grades)
+                if self.with_loss and isinstance(predictor, HasLoss):
+                    loss = Loss.total([loss, predictor.cross_entropy(rows)])
+            if self.write:
+                added = self._prediction_columns(replies, scorable, grades)
+                if not grader.gives_partial_credit:
+                    del added["score"]
+                self.write(_with_columns(stored, added))
+        shared = totals.scores()
+        return aggregator.scores(
+            replace(
+                shared,
+                cross_entropy=loss.nats / loss.tokens if loss.tokens else None,
+                cross_entropy_rows=loss.rows or None,
+                reading=self.reading,
+                unreadable=shared.unreadable if self.reading else None,
+                language_model=predictor.metadata() if isinstance(predictor, Prompted) else None,
+            )
+        )
+
+    @property
+    def _context(self) -> ScoringContext:
+        return ScoringContext(self.recipe, self.label, self.reading)
+
+    def _prediction_columns(
+        self, replies: Answers, scorable: Flags, grades: Grades
+    ) -> dict[str, pa.Array]:
+        """Return what a file of predictions adds to each row. It is null in an unscorable row."""
+        scores = np.zeros(len(replies))
+        scores[scorable] = grades.scores
+        if self.reading:
+            predictions = pa.array(list(map(str, replies)), pa.string(), mask=~scorable)
+        else:
+            predictions = pa.array(np.where(scorable, replies, 0).astype(float), mask=~scorable)
+        return {
+            "prediction": predictions,
+            "correct": pa.array(scores == 1, mask=~scorable),
+            "score": pa.array(scores, mask=~scorable),
+        }
+
+
+def ask(
+    predictor: Predictor,
+    task: ScoredTask,
+    rows: pa.Table,
+    advance: Callable[[int], None] = lambda rows: None,
+) -> Answers:
+    """Return the predictor's replies to standardised rows, of which it is shown only the inputs."""
+    if isinstance(predictor, Prompted):
+        return predictor.answer_counting(rows.select(task.inputs), advance)
+    if isinstance(predictor, LengthLimited):
+        replies = predictor.answer_within(rows)
+    else:
+        replies = predictor.answer(rows.select(task.inputs))
+    advance(rows.num_rows)
+    return replies
+
+
+def scorable_flags(replies: Answers) -> Flags:
+    if replies.dtype != object:
+        return np.ones(len(replies), bool)
+    return np.array([not isinstance(reply, Unscorable) for reply in replies], bool)
+
+
+def _with_columns(rows: pa.Table, added: dict[str, pa.Array]) -> pa.Table:
+    own = {f"row_{name}" if name in added else name: rows[name] for name in rows.column_names}
+    return pa.table(own | added)
+
+
+def _batches(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    for table in tables:
+        for start in range(0, table.num_rows, _BATCH_ROWS):
+            yield table.slice(start, _BATCH_ROWS)

@@ -1,0 +1,124 @@
+"""Capabilities: what only some tasks can do. Code above `tasks/` asks for them by type."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar, TypeVar
+
+import pyarrow as pa
+
+from stifel_factory.core.errors import UsageError
+from stifel_factory.core.limbs import Floats, to_float64
+from stifel_factory.core.recipe import Recipe
+from stifel_factory.tasks.base.explanation import ExplainOptions, Explanation
+from stifel_factory.tasks.base.grading import GradedReply, Prediction
+from stifel_factory.tasks.base.predictor import Predictor
+from stifel_factory.tasks.base.report import Metric, TaskFigure
+from stifel_factory.tasks.base.scores import Json
+from stifel_factory.tasks.base.suites import Suite, SuiteOptions
+from stifel_factory.tasks.base.task import TASKS, Row, ScoredTask, Task
+
+Capability = TypeVar("Capability", bound=Task)
+
+
+class Tabular(ScoredTask):
+    """A task whose inputs and target are numbers, so that trees can learn it."""
+
+    def features(self, rows: pa.Table, kind: str) -> dict[str, Floats]:
+        return {name: to_float64(rows[name]) for name in self.inputs}
+
+    def targets(self, rows: pa.Table, label: str | None) -> Floats:
+        return to_float64(rows[self.target])
+
+
+class Labelled(Tabular):
+    """A task of yes or no, in which any Boolean column can be the label."""
+
+    labels: ClassVar[tuple[str, ...]]
+    """The labels that the task can compute from the inputs."""
+    rules: ClassVar[Mapping[str, Predictor]]
+    """Shortcuts to compare a model with, by name. Each has a docstring."""
+
+    def default_label(self, schema: pa.Schema) -> str | None:
+        """Return the first of the task's own labels that the rows store, or their only label."""
+        stored = [field.name for field in schema if field.type == pa.bool_()]
+        own = [label for label in self.labels if label in stored]
+        return (own or stored)[0] if own or len(stored) == 1 else None
+
+
+class Scaled(ScoredTask):
+    """A task with fixed test suites by the size of its numbers."""
+
+    def suites_by_scale(self, options: SuiteOptions, trained_on: Recipe | None) -> list[Suite]:
+        raise NotImplementedError
+
+
+class Explainable(ScoredTask):
+    """A task that can read back the law which a model has learned."""
+
+    def explain(self, predictor: Predictor, options: ExplainOptions) -> Explanation:
+        raise NotImplementedError
+
+
+class Promptable(ScoredTask):
+    """A task that can be put to a language model in words."""
+
+    def template(self, inputs: Row, label: str | None, chat: bool) -> str:
+        """Return the question, with each input's name in braces."""
+        raise NotImplementedError
+
+    def written_answers(self, rows: pa.Table, label: str | None) -> list[str]:
+        """Return the right replies to those questions, for standardised rows."""
+        raise NotImplementedError
+
+
+class Interactive(ScoredTask):
+    """A task whose inputs a user can type, as for `predict`."""
+
+    def recognises(self, inputs: Sequence[str]) -> bool:
+        """Whether one row's inputs look like this task's. A user's function names no task."""
+        return len(inputs) == len(self.inputs)
+
+    def read_input(self, text: str) -> str:
+        """Return what a user typed as it would stand in an input column. Raises ValueError."""
+        return text
+
+    def solve(self, inputs: Row, recipe: Recipe | None) -> Row:
+        """Return the inputs with as much of their truth as is known under this recipe."""
+        raise NotImplementedError
+
+    def prediction(self, row: Row, replies: Mapping[str, GradedReply]) -> Prediction:
+        """Describe a model's replies, by label or under the target, beside the truth."""
+        raise NotImplementedError
+
+
+class Reported(ScoredTask):
+    """A task with its own columns and figures in a run's report."""
+
+    def metrics(self, scales: Sequence[str]) -> dict[str, Metric]:
+        """Return the columns of the main table, on a dataset or by scale. The first leads."""
+        raise NotImplementedError
+
+    def group_metrics(self, groups: Iterable[str]) -> dict[str, Metric]:
+        return {}
+
+    def figures(self) -> Mapping[str, TaskFigure]:
+        return {}
+
+    def artifacts(self, predictor: Predictor, rows: pa.Table) -> Json:
+        """Return what its figures need besides the scores."""
+        return {}
+
+
+def tasks_with(capability: type[Capability]) -> dict[str, Capability]:
+    return {name: task for name, task in TASKS.items() if isinstance(task, capability)}
+
+
+def require(task: Task | str, capability: type[Capability], action: str = "This") -> Capability:
+    """Return the task as one with the capability, or refuse the `action` that needs it."""
+    name, capable = task if isinstance(task, str) else task.name, tasks_with(capability)
+    if name not in capable:
+        raise UsageError(f"{action} needs {' or '.join(capable)} data, and this is {name} data.")
+    return capable[name]
+
+
+def labels_of(task: Task) -> tuple[str, ...]:
+    return task.labels if isinstance(task, Labelled) else ()

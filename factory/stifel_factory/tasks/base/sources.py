@@ -1,0 +1,40 @@
+"""The rows of a mixture keep their source's rules: each is graded and recognised by its recipe."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stifel_factory.core.recipe import Recipe
+from stifel_factory.tasks.base.capabilities import require
+from stifel_factory.tasks.base.scores import rows_by_value
+from stifel_factory.tasks.base.task import ProblemHashes, ScoredTask
+
+MIXTURE = "mixture-"
+"""How the name of a mixture's generator begins."""
+
+
+def source_recipes(recipe: Recipe | None) -> dict[str, Recipe]:
+    """Return a mixture's sources, by their value in the column `source`. Other data has none."""
+    if recipe is None or not recipe.generator.startswith(MIXTURE):
+        return {}
+    return {source["name"]: Recipe(**source["recipe"]) for source in recipe.options["sources"]}
+
+
+def rows_by_source(rows: pa.Table) -> Iterator[tuple[str, NDArray[np.intp], pa.Table]]:
+    """Yield each source's name, with the numbers of its rows and those rows."""
+    for name, numbers in rows_by_value(rows["source"]).items():
+        yield name, numbers, rows.take(numbers)
+
+
+def problems_of(rows: pa.Table, recipe: Recipe) -> ProblemHashes:
+    """Return the hashes of the problems in any scored rows, whether mixed or not."""
+    if not ((sources := source_recipes(recipe)) and rows.num_rows):
+        return require(recipe.task, ScoredTask).problems(rows, recipe)
+    hashes, has_twins = np.empty((3, rows.num_rows), np.uint64), False
+    for name, numbers, own in rows_by_source(rows):
+        found = problems_of(own, sources[name])
+        hashes[:, numbers] = [found.inputs if part is None else part for part in found]
+        has_twins |= found.twins is not None
+    return ProblemHashes(hashes[0], hashes[1], hashes[2] if has_twins else None)
