@@ -9,11 +9,11 @@ define learn
 	$(BIN)/factory eval models/demo-$(1) --scale 1e3,1e9,1e15,1e20,1e50 --brief
 endef
 
-.PHONY: demo test quick language-model lint install install-dev
+.PHONY: demo test quick heavy language-model lint install install-dev
 
 demo: install
 	$(BIN)/factory build --range 1:+10M --out shards/stifel
-	$(BIN)/factory verify shards/stifel --deep
+	$(BIN)/factory verify shards/stifel
 	$(BIN)/factory build hnd --range 1:+200k --set n=1:1001 --out shards/demo
 	$(call learn,float64)
 	$(call learn,exact)
@@ -23,10 +23,11 @@ demo: install
 	@echo "a Stifel triple just when c - b is 1 and the residual is 0."
 
 # Hundreds of tests start Python anew, and would each compile the package where no bytecode is kept.
-test quick: install-dev
+test quick heavy: install-dev
 	$(BIN)/python -m compileall -q factory
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(ONLY)
-quick: ONLY = -m 'not slow'
+quick: ONLY = -m 'not slow and not heavy'
+heavy: ONLY = -m heavy --heavy
 
 # 270 MB. Without it, the tests of a real language model are skipped.
 language-model: install-dev

@@ -24,6 +24,15 @@ os.environ |= {
 }
 
 
+def pytest_addoption(parser):
+    parser.addoption("--heavy", action="store_true", help="Also run the tests marked heavy.")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("heavy") and not item.config.getoption("heavy"):
+        pytest.skip("it starts a heavy outside trainer or server; `make heavy` and .ci/run run it")
+
+
 @pytest.fixture(scope="session")
 def pristine(tmp_path_factory):
     """Two full shards and half of a third. Never changed: tests take `dataset`, a copy."""

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from stifel_factory.tasks.triples.attacks.catalogue import attack
     from stifel_factory.tasks.triples.stifel import triples
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 record_sources()
 
