@@ -108,8 +108,6 @@ def real_shards(folder, scale):
     with cluster(folder, [[*FACTORY, "worker", "--workers", 2]], 2) as two:
         measure(None, two, folder / "out", 4)  # loads the libraries
         measure("`stifel`, 2 workers", two, folder / "out", round(600 * scale))
-        with patch.object(chunks, "_MAX_ITEMS_A_CHUNK", 1):
-            measure("the same, a task a shard", two, folder / "out", round(200 * scale))
 
 
 def sleeping_shards(folder, scale, workers):
@@ -124,9 +122,6 @@ def sleeping_shards(folder, scale, workers):
         measure(None, hundred, out, 100)
         title = f"a sleep of 50 ms, {workers} workers × {threads}"
         measure(title, hundred, out, round(20_000 * scale), SLEEP)
-        if threads > 1:
-            with patch.object(chunks, "_MAX_ITEMS_A_CHUNK", 1):
-                measure("the same, a task a shard", hundred, out, round(2000 * scale), SLEEP)
 
 
 async def serve(workers, threads, address):

@@ -208,12 +208,11 @@ def test_workers_never_use_other_code_than_the_jobs(running, tmp_path):
     edit("edited_helper.py", "3", "5")  # and this process keeps what it loaded
     for where in ({"scheduler": running}, {"workers": 2}):
         with pytest.raises(DataError, match="its code of edited_helper is not the code that this"):
-            build("edited", "1:+100001", tmp_path / "stale", **where)
-        assert not shard_count(tmp_path / "stale")
+            evaluate(sys.modules["edited_plugin"].answer, tmp_path / "first/rows", **where)
 
 
 def test_the_documented_tls_recipe(machine, pristine):
-    certificates, commands = code_blocks("docs/cluster.md", "sh")
+    certificates, commands = code_blocks("docs/cluster.md", "sh")[:2]
     subprocess.run(["sh", "-ec", certificates], cwd=machine.folder, check=True, capture_output=True)
     scheduler, worker, job = commands.replace("1:+1B", "1:+250k --json").splitlines()
     machine.start_scheduler(scheduler)
@@ -224,7 +223,7 @@ def test_the_documented_tls_recipe(machine, pristine):
     assert "needs --tls-ca-file" in machine.run(job.partition(" --tls")[0]).stderr
     stranger = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=x -keyout x.key -out x.pem"
     assert machine.run(stranger).returncode == 0
-    refused = machine.run(job.replace("cluster.", "x."))
+    refused = machine.run(re.sub("(cert|key) cluster", r"\1 x", job))
     assert (refused.returncode, "refused" in refused.stderr) == (1, True)
     assert not shard_count(machine.folder / "other")
 
