@@ -29,6 +29,7 @@ from stifel_factory.cli import (
     worker,
 )
 from stifel_factory.core.errors import FactoryError
+from stifel_factory.core.extras import let_idle_threads_sleep
 
 _COMMANDS = (
     build,
@@ -74,6 +75,7 @@ def main() -> NoReturn:
     # Loading the libraries and leaving the interpreter both spend much of their time collecting.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    let_idle_threads_sleep()  # before a plugin can import torch
     try:
         sys.exit(factory.main(prog_name="factory", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -1,3 +1,5 @@
+"""The command `factory train`."""
+
 import logging
 from dataclasses import asdict
 from typing import Any
@@ -14,6 +16,14 @@ from stifel_factory.cli import common
 @click.option("--preset", metavar="NAME", help="`factory list KIND` shows them.")
 @click.option("--seed", type=int, default=0, metavar="N", help="Default: 0.")
 @common.set_option("A setting of the model; `factory list KIND` shows them.")
+@click.option("--init", metavar="MODEL", help="Go on from this network's weights and settings.")
+@click.option(
+    "--watch",
+    metavar="NAME=DIR",
+    multiple=True,
+    callback=common.parse_pairs,
+    help="Also score this dataset at each validation, as NAME_accuracy in the metrics.",
+)
 @common.pubkey_option
 @click.option("--follow", is_flag=True, help="Read shards in order, as a running build adds them.")
 @click.option(

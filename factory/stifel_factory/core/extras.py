@@ -20,7 +20,13 @@ def require_extra(module: str, extra: str) -> ModuleType:
         ) from None
 
 
+def let_idle_threads_sleep() -> None:
+    """Stop OpenMP's idle threads from spinning. It reads this setting when torch is imported."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
 def require_torch() -> None:
+    let_idle_threads_sleep()
     _share_openmp("torch")
     require_extra("torch", "torch")
 

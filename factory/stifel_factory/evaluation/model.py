@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import pyarrow as pa
 
@@ -10,6 +10,7 @@ from stifel_factory.core.errors import DataError, UsageError, shorten
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.evaluation.generation import GenerationConfig
 from stifel_factory.evaluation.seen import TrainingData
+from stifel_factory.models.text.tokenizer import Tokenizer
 from stifel_factory.tasks.base.capabilities import Interactive, Labelled, require, tasks_with
 from stifel_factory.tasks.base.predictor import (
     FailedRequest,
@@ -21,6 +22,12 @@ from stifel_factory.tasks.base.predictor import (
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.task import ScoredTask, Task
 from stifel_factory.tasks.text.task import CorpusTask
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from stifel_factory.models.neural.network import NetworkPredictor
+    from stifel_factory.models.neural.text_network import TextPredictor
 
 InputColumn = Sequence[str | int]
 
@@ -64,6 +71,41 @@ class Model:
         if not isinstance(predictor, Sampler):
             raise UsageError("Only a model that writes text, such as a gpt, can be sampled.")
         return predictor.sample(count, seed)
+
+    @property
+    def network(self) -> "nn.Module":
+        """The torch module of a network that was trained here. Of a user's, it is their own."""
+        return self._opened().network.core
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """The tokenizer of a network that was trained on a corpus."""
+        return self._opened_text().network.tokenizer
+
+    def log_probs(self, prompts: InputColumn, answers: InputColumn) -> list[float]:
+        """Return for each prompt the log-probability of its answer and of the line's end.
+
+        Answers are given as the model's training data stores them.
+        """
+        predictor = self._opened_text()
+        if isinstance(prompts, str) or isinstance(answers, str) or len(prompts) != len(answers):
+            raise UsageError("Give lists of equal length for prompts and answers.")
+        if not len(prompts):
+            return []
+        rows = typed_rows(task := self.task_of([]), [prompts])
+        rows = rows.append_column("answer", pa.array(list(map(str, answers))))
+        return predictor.log_probs(task.standardise(rows, predictor.network.job.recipe))
+
+    def _opened(self) -> "NetworkPredictor":
+        predictor = self.predictor_for(require(self.task, ScoredTask)) if self.task else None
+        if not hasattr(predictor, "network"):  # not isinstance, which would import torch
+            raise UsageError("This model is no torch network that `factory train` has trained.")
+        return cast("NetworkPredictor", predictor)
+
+    def _opened_text(self) -> "TextPredictor":
+        if not hasattr(predictor := self._opened(), "log_probs"):
+            raise UsageError("Only a network that writes text has a tokenizer and log_probs.")
+        return cast("TextPredictor", predictor)
 
     @property
     def recipe(self) -> Recipe | None:

@@ -1,7 +1,7 @@
 """A model's folder: model.json, the weights, the metrics, and a checkpoint while it trains.
 
-Nothing in it is a pickle, so loading a stranger's model runs no code. Everything in it is covered
-by a checksum, except in a folder of format 1.
+Nothing in it is a pickle, so loading a stranger's model runs no code. Since format 2 everything in
+it is covered by a checksum. Format 3 adds a model's parent and the datasets that it watched.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from stifel_factory.core.checksums import seal, unseal
 from stifel_factory.core.errors import DataError, UsageError, shorten
@@ -31,7 +31,7 @@ from stifel_factory.core.progress import log
 from stifel_factory.core.recipe import Document, Recipe
 from stifel_factory.shards.manifest import Hex32
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _DAMAGE = (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError)
 
@@ -40,10 +40,10 @@ WeightsName = Literal["weights.safetensors", "trees.txt"]
 
 
 class Job(Document):
-    """Everything that the trained weights depend on."""
+    """Everything that the trained weights and their metrics depend on."""
 
     format_version: Literal[1]
-    """Of this description. model.json gives that of the folder in its place."""
+    """The version of this description. In model.json, the folder's version takes its place."""
     kind: str
     preset: str
     settings: dict[str, Any]
@@ -52,6 +52,10 @@ class Job(Document):
     follow: bool
     recipe: Recipe
     range: str
+    init: Hex32 | None = None
+    """The SHA-256 of the weights that the training began with."""
+    watch: dict[str, Hex32] = Field(default_factory=dict)
+    """The digest of each watched dataset."""
 
     def difference(self, asked: "Job") -> str:
         if self.recipe != asked.recipe:
@@ -59,6 +63,22 @@ class Job(Document):
         ours, theirs = (dict(job) | job.settings for job in (self, asked))
         name = next(n for n in ours if n != "settings" and ours[n] != theirs.get(n))
         return f"{name} is {shorten(ours[name])}, not {shorten(theirs.get(name))}"
+
+
+class Stage(Document):
+    """The dataset of one training."""
+
+    recipe: Recipe
+    range: str
+    digest: Hex32
+
+
+class Parent(Document):
+    """The model that a training went on from."""
+
+    path: str
+    stages: list[Stage]
+    """All that it was trained on, the earliest first."""
 
 
 class ModelRecord(Document):
@@ -70,6 +90,13 @@ class ModelRecord(Document):
     results: dict[str, Any]
     metrics_sha256: Hex32 | None = None
     """Set when the model is published."""
+    parent: Parent | None = None
+
+    @property
+    def stages(self) -> list[Stage]:
+        """All that the model was trained on, the earliest first."""
+        own = Stage(recipe=self.job.recipe, range=self.data_range, digest=self.data_digest)
+        return [*self.parent.stages, own] if self.parent else [own]
 
 
 class Checkpoint(NamedTuple):
@@ -84,6 +111,7 @@ class ModelFolder:
         self._work = self.path / ".train"
         self._metrics = self.path / "metrics.jsonl"
         self._checkpoint = self._work / "checkpoint.safetensors"
+        self._kept = self.path / "checkpoints"
         self._diverged = self._work / "diverged"
         self._job = self._work / "job.json"
 
@@ -91,7 +119,7 @@ class ModelFolder:
         return str(self.path)
 
     def record(self) -> ModelRecord | None:
-        """None until the training has finished."""
+        """The contents of model.json, or None until the training has finished."""
         if not self._record.is_file():
             return None
         try:
@@ -100,7 +128,7 @@ class ModelFolder:
                 raise DataError(f"{self} has model format {version}. Upgrade stifel-factory.")
             if version != 1 or "metrics_sha256" in document:
                 document = unseal(document) | {"format_version": 1}
-            job = {name: document.pop(name) for name in Job.model_fields}
+            job = {name: document.pop(name) for name in Job.model_fields if name in document}
             return ModelRecord.model_validate({"job": job, **document})
         except (ValueError, KeyError, TypeError) as error:
             cause = first_fault(error) if isinstance(error, ValidationError) else error
@@ -110,7 +138,7 @@ class ModelFolder:
             ) from None
 
     def job(self) -> Job | None:
-        """That of the finished training, or of the unfinished one."""
+        """The job of the finished training, or of the unfinished one."""
         record = self.record()
         return record.job if record else (self.checkpoint() or (None,))[0]
 
@@ -162,7 +190,7 @@ class ModelFolder:
         return []
 
     def checkpoint(self) -> tuple[Job, Checkpoint] | None:
-        """None if there is none, or if it is damaged: then the training begins again."""
+        """The last checkpoint. If it is missing or damaged, the training begins again."""
         if not self._checkpoint.is_file():
             return None
         try:
@@ -192,12 +220,15 @@ class ModelFolder:
 
     # Writing: only under the lock
 
-    def begin(self, metrics_bytes: int) -> None:
-        """Put the log back as it was at the checkpoint: the later steps are done again."""
+    def begin(self, metrics_bytes: int, step: int = 0) -> None:
+        """Put the folder back as it was at the checkpoint, since later steps are done again."""
         self._work.mkdir(exist_ok=True)
         self._diverged.unlink(missing_ok=True)
         for left_by_a_kill in self._work.glob("*.tmp"):
             left_by_a_kill.unlink()
+        for kept in self._kept.glob("[0-9]*"):
+            if kept.name.isdecimal() and int(kept.name) > step:
+                shutil.rmtree(kept)
         saved = self._notes().get("metrics") if metrics_bytes else None
         logged = self._logged() if saved is None else saved.encode()
         replace_atomically(self._metrics, logged[:metrics_bytes], self._work)
@@ -208,7 +239,7 @@ class ModelFolder:
         replace_atomically(self._job, content, self._work)
 
     def log(self, metrics: Mapping[str, object]) -> int:
-        """Returns the size of the log."""
+        """Add a line to the metrics, and return the size of their file."""
         with self._metrics.open("ab") as file:
             file.write(json.dumps(metrics).encode() + b"\n")
             return file.tell()
@@ -229,11 +260,23 @@ class ModelFolder:
         self._diverged.touch()
 
     def set_aside_if_diverged(self) -> bool:
-        """Make room for a job with other settings, and keep the last good checkpoint."""
+        """Free the folder for other settings. The last good checkpoint and the kept ones stay."""
         if not self._diverged.exists():
             return False
-        self._checkpoint.replace(self.path / f"diverged-{uuid.uuid4().hex[:8]}.safetensors")
+        name = f"diverged-{uuid.uuid4().hex[:8]}"
+        if self._kept.exists():
+            self._kept.replace(self.path / f"{name}-checkpoints")
+        self._checkpoint.replace(self.path / f"{name}.safetensors")
         return True
+
+    def keep(self, name: str, record: ModelRecord, weights: bytes) -> None:
+        """Publish the model so far as a folder of its own, which appears whole or not at all."""
+        staged = ModelFolder(self._work / "kept")
+        staged._work.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(self._metrics, staged._metrics)
+        staged.publish(record, weights)
+        self._kept.mkdir(exist_ok=True)
+        staged.path.replace(self._kept / name)
 
     def publish(self, record: ModelRecord, weights: bytes) -> None:
         replace_atomically(self.path / record.weights, weights, self._work)

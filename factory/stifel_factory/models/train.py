@@ -1,6 +1,5 @@
-"""`train`: from a kind and a dataset to a model's folder."""
+"""`train`, which trains a kind of model on a dataset into a model folder."""
 
-import hashlib
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -19,14 +18,14 @@ from stifel_factory.models.custom.classes import (
     refuse_if_edited,
 )
 from stifel_factory.models.custom.presets import names_a_class
-from stifel_factory.models.folder import Job, ModelFolder, ModelRecord
+from stifel_factory.models.folder import Job, ModelFolder
 from stifel_factory.models.labels import require_both_classes, with_default_label
 from stifel_factory.models.preset import Settings
 from stifel_factory.models.registry import find_preset, presets_of, with_newer_settings
+from stifel_factory.models.stages import ParentModel, open_watched, settings_after
 from stifel_factory.models.tensorboard import TensorBoard
 from stifel_factory.models.training import (
     SHARDS_SEARCHED_FOR_A_CLASS,
-    Trained,
     Training,
     label_of,
     torchrun_rank,
@@ -52,6 +51,8 @@ def train(
     preset: str | None = None,
     seed: int = 0,
     settings: Mapping[str, object] | None = None,
+    init: PathLike | None = None,
+    watch: Mapping[str, PathLike] | None = None,
     pubkey: PathLike | None = None,
     follow: bool = False,
     timeout: float = FOLLOW_TIMEOUT,
@@ -63,6 +64,7 @@ def train(
     """Train into `out` (default models/KIND). The same call again resumes, or finds it done.
 
     `kind` is one of ours, or a torch module of the user's: the class, or "module:Class".
+    `init` is a model to go on from, and `watch` names other datasets to score as it trains.
     """
     if isinstance(kind, type) or names_a_class(kind):
         find_class(kind := name_class(kind))
@@ -75,11 +77,15 @@ def train(
             "under torchrun."
         )
     dataset = open_dataset(data, follow=follow, timeout=timeout, pubkey=pubkey)
-    sample = (dataset.shard(ordinal, "train") for ordinal in dataset.sample(3))
-    chosen = find_preset(kind, preset, dataset.task.name, sample)
-    configured = chosen.configure(
-        with_default_label(chosen, settings or {}, dataset.task, dataset.shard(0))
-    )
+    parent = None if init is None else ParentModel.read(init, kind)
+    task, values = dataset.task, settings or {}
+    if parent:
+        chosen, configured = settings_after(parent.record.job, task.name, preset, values)
+    else:
+        sample = (dataset.shard(ordinal, "train") for ordinal in dataset.sample(3))
+        chosen = find_preset(kind, preset, task.name, sample)
+        configured = chosen.configure(with_default_label(chosen, values, task, dataset.shard(0)))
+    watched = open_watched(watch or {}, chosen, task.name)
     architecture = chosen.import_architecture()
     folder = ModelFolder(Path("models", kind.rpartition(":")[2]) if out is None else out)
     rank, ranks = torchrun_rank()
@@ -95,6 +101,8 @@ def train(
         follow=follow,
         recipe=dataset.spec.recipe,
         range=str(dataset.spec.range),
+        init=parent.record.weights_sha256 if parent else None,
+        watch={name: other.digest for name, other in watched.items()},
     )
     # A followed build has no digest yet.
     inputs = {"data_digest": "" if follow else dataset.digest}
@@ -122,34 +130,19 @@ def train(
             training = Training(
                 job, dataset, folder, resumed, rank, device, checkpoint_seconds, placement, inputs
             )
+            training.watched = watched
+            if parent:
+                training.parent, training.parent_weights = parent.entry, parent.weights
             if tensorboard:
-                training.watch = held.enter_context(closing(TensorBoard(folder.path)))
+                training.on_metrics = held.enter_context(closing(TensorBoard(folder.path)))
             _require_learnable(training, configured)
-            record = _finish(training, architecture.fit(configured, training))
+            trained = architecture.fit(configured, training)
+            record = training.record(trained)
+            if rank == 0:
+                folder.publish(record, trained.weights)
     details = dict(record.results)
     rows_seen, seconds = details.pop("rows_seen"), details.pop("seconds")
     return TrainResult(folder.path.absolute(), rows_seen, seconds, record.data_digest, details)
-
-
-def _finish(training: Training, trained: Trained) -> ModelRecord:
-    rows, digest = training.dataset.identity
-    results = trained.results | {"seconds": round(training.seconds, 2)}
-    if label := label_of(training.job):
-        results["label"] = label
-    if "code_sha256" in training.inputs:
-        results["code_sha256"] = training.inputs["code_sha256"]
-    record = ModelRecord(
-        # A followed build may have finished at an earlier stop than it had announced.
-        job=training.job.model_copy(update={"range": str(training.dataset.spec.range)}),
-        data_range=str(rows),
-        data_digest=digest,
-        weights=trained.weights_name,
-        weights_sha256=hashlib.sha256(trained.weights).hexdigest(),
-        results=results,
-    )
-    if training.rank == 0:
-        training.folder.publish(record, trained.weights)
-    return record
 
 
 def _require_same_job(folder: ModelFolder, found: Job, asked: Job) -> None:
@@ -173,6 +166,8 @@ def _require_same_rows(folder: ModelFolder, found: str | None, asked: str) -> No
 def _require_learnable(training: Training, settings: Settings) -> None:
     dataset = training.dataset
     training.scorer.require_grader()
+    if training.watched:
+        _ = training.scored_samples  # which refuses rows that cannot be graded
     if settings.needs_validation:
         training.require_validation_split()
     if label := label_of(training.job):

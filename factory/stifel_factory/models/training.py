@@ -1,10 +1,11 @@
 """What an architecture is given to train with, and what it hands back."""
 
+import hashlib
 import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,8 +14,17 @@ import pyarrow as pa
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.randomness import shuffled
 from stifel_factory.core.ranges import RowRange
+from stifel_factory.dataset import Dataset
 from stifel_factory.jobs.placement import Placement
-from stifel_factory.models.folder import Arrays, Checkpoint, Job, ModelFolder, WeightsName
+from stifel_factory.models.folder import (
+    Arrays,
+    Checkpoint,
+    Job,
+    ModelFolder,
+    ModelRecord,
+    Parent,
+    WeightsName,
+)
 from stifel_factory.scoring.scorer import Scorer
 from stifel_factory.streaming.reader import StreamingDataset
 from stifel_factory.tasks.base.capabilities import labels_of, require
@@ -50,8 +60,11 @@ class Training:
     placement: Placement
     inputs: dict[str, str]
     """Digests of what the job names but does not pin: the rows, and a user's code."""
-    watch: Callable[[Mapping[str, Any]], None] = lambda metrics: None
-    """Is shown each line of the metrics."""
+    parent: Parent | None = None
+    parent_weights: bytes | None = None
+    watched: Mapping[str, Dataset] = field(default_factory=dict)
+    on_metrics: Callable[[Mapping[str, Any]], None] = lambda metrics: None
+    """Is called with each line of the metrics."""
     _began: float = field(default_factory=time.monotonic)
     _last_saved: float = field(default_factory=time.monotonic)
     _metrics_bytes: int = 0
@@ -69,7 +82,7 @@ class Training:
 
     @cached_property
     def split(self) -> str | None:
-        """The one to train on, if the data has splits."""
+        """The split to train on, or None if the data has no splits."""
         return "train" if "split" in self.dataset.shard(0).column_names else None
 
     @cached_property
@@ -90,7 +103,7 @@ class Training:
 
     @cached_property
     def _validation_rows(self) -> pa.Table | None:
-        """Of the validation split. Data without splits gets the rows that follow its range."""
+        """The first rows of the validation split. Data without splits gets the rows after it."""
         if self.split:
             rows = self.dataset.first_rows_of("validation")
             return rows and rows.slice(0, _VALIDATION_ROWS)
@@ -122,34 +135,35 @@ class Training:
         return Scorer(self.task, self.job.recipe, label_of(self.job), reading)
 
     def accuracies(self, predictor: Predictor) -> dict[str, float]:
-        """Score a sample of the training rows, and the validation rows, as `eval` does."""
+        """Score samples of the training, validation and watched rows, as `eval` does."""
         found: dict[str, float | None] = {}
-        for name, rows in (("train", self._scored_rows), ("validation", self._validation_rows)):
-            if rows is not None:
-                scores = self.scorer.score(predictor, [rows])
-                # A curve has no place for bounds, so an unscorable row counts as wrong in it.
-                accuracy = scores.bounds[0] if scores.bounds else scores.accuracy
-                found |= {f"{name}_accuracy": accuracy, f"{name}_error": scores.error}
+        for name, (scorer, rows) in self.scored_samples.items():
+            scores = scorer.score(predictor, [rows])
+            # A curve has no place for bounds, so an unscorable row counts as wrong in it.
+            accuracy = scores.bounds[0] if scores.bounds else scores.accuracy
+            found |= {f"{name}_accuracy": accuracy, f"{name}_error": scores.error}
         return {name: value for name, value in found.items() if value is not None}
 
     @cached_property
-    def _scored_rows(self) -> pa.Table:
-        """From shards all over the dataset, whose rows may get harder as it goes on."""
-
-        def some_of(rows: pa.Table) -> pa.Table:
-            return rows.take(shuffled(rows.num_rows, "training rows")[:_TRAINING_ROWS_SCORED])
-
-        ordinals = [] if self.dataset.is_followed else self.dataset.sample(_SHARDS_SCORED)
-        parts = [some_of(self.dataset.shard(ordinal, self.split)) for ordinal in ordinals]
-        if not any(parts):
-            return some_of(self._first_stored_rows)
-        return some_of(pa.concat_tables(parts))
+    def scored_samples(self) -> dict[str, tuple[Scorer, pa.Table]]:
+        """The stored rows behind each accuracy in the metrics, with their scorer."""
+        trained = _spread_sample(self.dataset, self.split, _TRAINING_ROWS_SCORED)
+        samples = {"train": (self.scorer, trained or self._first_stored_rows)}
+        if self._validation_rows is not None:
+            samples["validation"] = self.scorer, self._validation_rows
+        for name, dataset in self.watched.items():
+            (scorer := replace(self.scorer, recipe=dataset.spec.recipe)).require_grader()
+            has_splits = "split" in dataset.shard(0).column_names
+            splits = ("validation", "test", None) if has_splits else (None,)
+            found = (_spread_sample(dataset, split, _VALIDATION_ROWS) for split in splits)
+            samples[name] = scorer, next(filter(None, found))
+        return samples
 
     # The folder
 
     @property
     def seconds(self) -> float:
-        """Of training, including what came before the checkpoint."""
+        """The time spent training, including that before the checkpoint."""
         return time.monotonic() - self._began
 
     @property
@@ -157,28 +171,61 @@ class Training:
         return self.rank == 0 and time.monotonic() - self._last_saved >= self.checkpoint_seconds
 
     def begin(self) -> None:
-        """Call it when nothing is left to refuse: it is the first write."""
+        """Make the first write to the folder. Call it when nothing is left to refuse."""
         if self.rank == 0:
-            self.folder.begin(self._metrics_bytes)
+            step = self.resumed.state.get("step", 0) if self.resumed else 0
+            self.folder.begin(self._metrics_bytes, step)
             self.folder.announce(self.job)
             for metrics in self.folder.metrics():
-                self.watch(metrics)
+                self.on_metrics(metrics)
 
     def log(self, **metrics: object) -> None:
         if self.rank == 0:
             metrics["seconds"] = round(self.seconds, 2)
             self._metrics_bytes = self.folder.log(metrics)
-            self.watch(metrics)
+            self.on_metrics(metrics)
 
     def save(self, arrays: Arrays, state: Mapping[str, object]) -> None:
         ours = {"seconds": self.seconds, "metrics_bytes": self._metrics_bytes, **self.inputs}
         self.folder.save_checkpoint(self.job, Checkpoint(arrays, {**state, **ours}))
         self._last_saved = time.monotonic()
 
+    def record(self, trained: Trained) -> ModelRecord:
+        """Describe the model as it has been trained so far."""
+        rows, digest = self.dataset.identity
+        results = trained.results | {"seconds": round(self.seconds, 2)}
+        if label := label_of(self.job):
+            results["label"] = label
+        if "code_sha256" in self.inputs:
+            results["code_sha256"] = self.inputs["code_sha256"]
+        return ModelRecord(
+            # A followed build may have finished at an earlier stop than it had announced.
+            job=self.job.model_copy(update={"range": str(self.dataset.spec.range)}),
+            data_range=str(rows),
+            data_digest=digest,
+            weights=trained.weights_name,
+            weights_sha256=hashlib.sha256(trained.weights).hexdigest(),
+            results=results,
+            parent=self.parent,
+        )
+
     def abandon(self) -> None:
         """Let a job with other settings take the folder."""
         if self.rank == 0:
             self.folder.mark_diverged()
+
+
+def _spread_sample(dataset: Dataset, split: str | None, size: int) -> pa.Table | None:
+    """Rows from shards all over the dataset, whose rows may get harder as it goes on."""
+
+    def some_of(rows: pa.Table) -> pa.Table:
+        return rows.take(shuffled(rows.num_rows, "training rows")[:size])
+
+    ordinals = [] if dataset.is_followed else dataset.sample(_SHARDS_SCORED)
+    if any(parts := [some_of(dataset.shard(ordinal, split)) for ordinal in ordinals]):
+        return some_of(pa.concat_tables(parts))
+    rows = dataset.first_rows_of(split) if split else dataset.shard(0)
+    return rows and some_of(rows)
 
 
 def label_of(job: Job) -> str | None:

@@ -53,7 +53,7 @@ def training_metadata(folder: ModelFolder, preset: Preset | None) -> dict[str, A
     full_steps = getattr(preset.configure({}), "steps", 0) if preset else 0
     if curve and not names_a_class(job.kind) and record.results["steps"] < full_steps:
         # The quickest line, because in a short run one validation outweighs many steps.
-        pace = min(line["seconds"] / line["step"] for line in curve)
+        pace = min(line["seconds"] / line["step"] for line in curve if line["step"])
         metadata["shortened"] = {"full_steps": full_steps, "estimated_seconds": pace * full_steps}
     return metadata | {"curve": curve}
 

@@ -19,7 +19,7 @@ from stifel_factory.tasks.base.predictor import (
     Prompted,
     Unscorable,
 )
-from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.replies import Reading, Worked
 from stifel_factory.tasks.base.scores import Scores
 from stifel_factory.tasks.base.task import ScoredTask
 
@@ -71,6 +71,9 @@ class Scorer:
                 added = self._prediction_columns(replies, scorable, grades)
                 if not grader.gives_partial_credit:
                     del added["score"]
+                if isinstance(predictor, LengthLimited):  # a network that was trained here
+                    working = [r.working if isinstance(r, Worked) else None for r in replies]
+                    added["working"] = pa.array(working, pa.string())
                 self.write(_with_columns(stored, added))
         shared = totals.scores()
         return aggregator.scores(

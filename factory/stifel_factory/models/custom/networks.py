@@ -52,9 +52,9 @@ class CustomLanguageModel(TextNetwork):
         return network
 
     @torch.no_grad()
-    def extended(self, rows: pa.Table) -> Self:
+    def resized(self, profile: CorpusProfile) -> Self:
         """Only the user knows which weights belong to which token, so the result is checked."""
-        network, tokens = super().extended(rows), self._probe()
+        network, tokens = super().resized(profile), self._probe()
         before, after = (
             each.eval().logits(tokens)[..., : self.tokenizer.vocab_size].log_softmax(-1)
             for each in (self, network)
@@ -65,6 +65,10 @@ class CustomLanguageModel(TextNetwork):
                 "when its vocab_size grows. Let each token have one row of each table, in order."
             )
         return network.train()
+
+    @property
+    def core(self) -> nn.Module:
+        return self.module
 
     def logits(self, tokens: Tensor, coordinates: Sequence[Coordinates] = ()) -> Tensor:
         expected = (*tokens.shape, self.tokenizer.vocab_size)
@@ -129,6 +133,10 @@ class CustomVerifier(Verifier):
         with torch.no_grad():  # a wrong shape is refused before anything is written
             network.eval().logits(rows.slice(0, 3))
         return network.train()
+
+    @property
+    def core(self) -> nn.Module:
+        return self.module
 
     def logits(self, batch: pa.Table) -> Tensor:
         """Units first. All three are padded with NO_DIGIT to one length, the training's or more."""

@@ -47,12 +47,17 @@ class Gpt(nn.Module):
         return self.positions.place(coordinates, length).to(self.output.weight.device)
 
     def forward(
-        self, tokens: Tensor, places: Tensor, start: int = 0, cache: "Cache | None" = None
+        self,
+        tokens: Tensor,
+        places: Tensor | None = None,
+        start: int = 0,
+        cache: "Cache | None" = None,
     ) -> Tensor:
         """From (rows, length) tokens to (rows, length - start, vocab_size) logits.
 
-        The cache holds the keys and values of the tokens before `start`.
+        Only `coupled` and `windowed` need `places`. The cache holds the tokens before `start`.
         """
+        places = self.place((), 0) if places is None else places
         hidden = self.tokens(tokens[:, start:]) + self.positions.embed(tokens, places, start)
         window = self.positions.window(places, start, tokens.shape[1])
         for block in self.blocks:
@@ -189,6 +194,10 @@ class GptModel(TextNetwork):
         context = settings.most_tokens(profile)
         self.gpt = Gpt(settings, self.tokenizer.vocab_size, context, _positions(settings, profile))
         self.max_length = None if settings.window else context
+
+    @property
+    def core(self) -> nn.Module:
+        return self.gpt
 
     def logits(self, tokens: Tensor, coordinates: Sequence[Coordinates] = ()) -> Tensor:
         logits: Tensor = self.gpt(tokens, self.gpt.place(coordinates, tokens.shape[1]))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from stifel_factory.core.errors import UsageError
 from stifel_factory.tasks.text.lines import ABSENT, Coordinates
 
 _ROPE_BASE = 10_000.0
@@ -128,6 +129,11 @@ class Coupled(Positions):
 
 def stacked(tables: Sequence[Coordinates], length: int) -> Coordinates:
     """(rows, length, widest): each table cut to the length, or filled up with ABSENT."""
+    if not tables:
+        raise UsageError(
+            "These positions need each line's coordinates. Call the model on prompts, which runs "
+            "the network and its hooks, or pass network.place(coordinates, length)."
+        )
     widest = max(table.shape[1] for table in tables)
     result = np.full((len(tables), length, widest), ABSENT, np.int32)
     for row, table in zip(result, tables, strict=True):

@@ -50,11 +50,7 @@ def answer_rows(network: Writer, batch: pa.Table, rng: torch.Generator | None = 
     texts = profile.line_format.prompts(asked.dictionary)  # each prompt once
     prompts, which = profile.tokenizer.encode_prompts(texts), asked.indices.to_numpy()
     sized = list(zip(texts.to_pylist(), (prompts.lengths - 1).tolist(), strict=True))
-    reasons = [
-        profile.line_format.unscorable_reason(text)
-        or (UNKNOWN_SYMBOL if unknown else network.unscorable_reason(text, size))
-        for (text, size), unknown in zip(sized, prompts.have(UNKNOWN), strict=True)
-    ]
+    reasons = unscorable_reasons(network, texts)
     limits = np.array([_token_limit(profile, text, size) for text, size in sized], np.int64)
     if "answer" in batch.column_names and not profile.longhand:
         # Never cut a reply off before it is as long as the right one.
@@ -75,6 +71,19 @@ def answer_rows(network: Writer, batch: pa.Table, rng: torch.Generator | None = 
         return answers[rows]
 
     return np.asarray(answer_where_possible(reasons, answer)[which])
+
+
+def unscorable_reasons(network: Writer, prompts: pa.Array) -> list[str | None]:
+    """For each prompt, given as the network reads it, why it cannot be answered."""
+    tokens = network.profile.tokenizer.encode_prompts(prompts)
+    lengths, form = (tokens.lengths - 1).tolist(), network.profile.line_format
+    return [
+        form.unscorable_reason(text)
+        or (UNKNOWN_SYMBOL if unknown else network.unscorable_reason(text, size))
+        for text, size, unknown in zip(
+            prompts.to_pylist(), lengths, tokens.have(UNKNOWN), strict=True
+        )
+    ]
 
 
 def sample_lines(network: Writer, count: int, seed: int) -> list[str]:
@@ -128,7 +137,7 @@ def _complete(
     for line in set(lines):
         text = profile.tokenizer.decode(line)
         if END in line or network.settings.constrained:
-            replies[line] = profile.line_format.split_reply(text)[1]
+            replies[line] = profile.line_format.reply(text)
         else:  # to cut it off where the right answer ends would help it
             replies[line] = CutOff(text + _UNFINISHED)
     return [replies[line] for line in lines]

@@ -1,4 +1,4 @@
-"""The device to compute on, and the other ranks under torchrun."""
+"""The device and threads to compute on, and the other ranks under torchrun."""
 
 import os
 import re
@@ -15,9 +15,11 @@ from stifel_factory.models.training import torchrun_rank
 
 T = TypeVar("T")
 
+_WORK_A_THREAD = 250_000_000
+
 
 def pick_device(name: str | None) -> torch.device:
-    """By default the first of CUDA, MPS and the CPU that torch can compute on."""
+    """The named device, or the first of CUDA, MPS and the CPU that torch can compute on."""
     if name is not None:
         if not re.fullmatch(r"cpu|mps|cuda(:[0-9]{1,2})?", name):
             raise unknown("device", name, ("cpu", "cuda", "cuda:1", "mps"))
@@ -41,12 +43,27 @@ def _named(name: str) -> torch.device:
 
 
 def _fault(device: torch.device) -> str | None:
-    """A GPU also counts as available where this build of torch has no kernels for it."""
+    """Why torch cannot compute on a device. It calls a GPU available even without kernels."""
     try:
         (torch.ones(1, device=device) + 1).item()
     except (RuntimeError, AssertionError) as error:
         return shorten(str(error).partition("\n")[0].rstrip("."), 120)
     return None
+
+
+@contextmanager
+def threads_for(work: float) -> Iterator[None]:
+    """Use only as many threads as pay off. `work` is the parameters times the tokens of a pass.
+
+    On a small network, more threads only wait for each other. OMP_NUM_THREADS overrides this.
+    """
+    available = torch.get_num_threads()
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, min(available, int(work / _WORK_A_THREAD))))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(available)
 
 
 @contextmanager
@@ -101,7 +118,7 @@ def fast_precision(device: torch.device, precision: str) -> torch.autocast:
 
 
 def seed_step(device: torch.device, seed: int) -> None:
-    """Dropout is keyed by the step, so a checkpoint needs no random state."""
+    """Seed one step's randomness, so that a checkpoint needs no random state."""
     if device.type == "cpu":
         torch.default_generator.manual_seed(seed)  # much quicker than seeding every device
     else:

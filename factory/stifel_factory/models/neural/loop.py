@@ -4,6 +4,7 @@ import math
 from typing import Any, Self
 
 import pyarrow as pa
+import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -14,13 +15,15 @@ from stifel_factory.core.randomness import key
 from stifel_factory.models.neural.hardware import gathered, mean_over_ranks, seed_step
 from stifel_factory.models.neural.optimisers import Optimisers
 from stifel_factory.models.neural.settings import LoopSettings
-from stifel_factory.models.training import Training
+from stifel_factory.models.training import Trained, Training
 from stifel_factory.tasks.base.predictor import Predictor
 
 _STEPS_A_LOG_LINE = 50
 
 
 class Trainable(nn.Module):
+    """What the loop needs of a network."""
+
     may_leave_weights_unused = False
 
     @property
@@ -54,6 +57,25 @@ class Trainable(nn.Module):
     def predictor(self) -> Predictor:
         raise NotImplementedError
 
+    @property
+    def parameter_count(self) -> int:
+        return sum(weight.numel() for weight in self.parameters())
+
+    def report(self) -> dict[str, Any]:
+        """Results of its own, after training."""
+        return {}
+
+    def trained(self, results: dict[str, Any]) -> Trained:
+        """The weights and the results, as a model's folder stores them."""
+        # Copies, because safetensors refuses weights that are tied to each other.
+        tensors = {name: weight.cpu().clone() for name, weight in self.stored().items()}
+        own = {"parameters": self.parameter_count, "device": self.device.type, **self.report()}
+        return Trained("weights.safetensors", safetensors.torch.save(tensors), results | own)
+
+    def adopt(self, weights: dict[str, Tensor]) -> None:
+        """Take the weights of an earlier form of this network, which may have been smaller."""
+        self.restore(weights)
+
     def stored(self) -> dict[str, Tensor]:
         return {name: weight.contiguous() for name, weight in self.state_dict().items()}
 
@@ -85,11 +107,10 @@ class Loop:
                 {n: torch.tensor(a) for n, a in training.resumed.arrays.items()},
             )
 
-    def run(self) -> dict[str, Any]:
-        """Train `self.network`, which may be replaced by a larger one, and return the results."""
+    def run(self) -> Trained:
         settings, training, state = self._settings, self._training, self._state
         batches = training.dataset.batches(
-            self.network.rows_a_step(settings.batch_size),
+            self._network.rows_a_step(settings.batch_size),
             shuffle=True,
             seed=training.job.seed,
             epochs=None,
@@ -102,6 +123,10 @@ class Loop:
             ),
         )
         training.begin()
+        if training.parent and not training.resumed:  # where its curves begin
+            scores = training.accuracies(self._network.eval().predictor())
+            training.log(step=0, rows_seen=0, **scores)
+            self._network.train()
         with Progress("train", settings.steps, "steps", state["step"]) as progress:
             for step in range(state["step"] + 1, settings.steps + 1):
                 loss = self._loss(training.standardise(next(batches)), step)
@@ -114,16 +139,12 @@ class Loop:
                 self._after_step(step)
                 progress.advance(1, f"loss {latest:.4f}")
         if self._best_weights:
-            self.network.restore(self._best_weights)
-        return {
-            "rows_seen": state["rows_seen"],
-            "steps": state["step"],
-            "loss": state["loss"],
-            **state["kept"],
-        }
+            self._network.adopt(self._best_weights)
+        results = {"rows_seen": state["rows_seen"], "steps": state["step"], "loss": state["loss"]}
+        return self._network.eval().trained(results | state["kept"])
 
     def _use(self, network: Trainable) -> None:
-        self.network = network
+        self._network = network
         for_muon = network.hidden_matrices() if self._settings.optimiser == "muon" else []
         self._optimisers = Optimisers(network, self._settings, for_muon)
         self._parallel: nn.Module | None = None
@@ -133,18 +154,18 @@ class Loop:
         job = self._training.job
         seed = key(job.seed, self._training.rank, step) % 2**63
         seed_step(self._device, seed)
-        batch = self.network.prepare(rows)
+        batch = self._network.prepare(rows)
         if mean_over_ranks(torch.tensor(float(batch is None), device=self._device), job.ranks):
             old = self._optimisers
-            self._use(self.network.extended(pa.concat_tables(gathered(rows, job.ranks))))
+            self._use(self._network.extended(pa.concat_tables(gathered(rows, job.ranks))))
             self._optimisers.take_over(old)
             seed_step(self._device, seed)
-            batch = self.network.prepare(rows)
+            batch = self._network.prepare(rows)
         if job.ranks > 1 and self._parallel is None:
             self._parallel = nn.parallel.DistributedDataParallel(
-                self.network, find_unused_parameters=self.network.may_leave_weights_unused
+                self._network, find_unused_parameters=self._network.may_leave_weights_unused
             )
-        loss: Tensor = (self._parallel or self.network)(batch)
+        loss: Tensor = (self._parallel or self._network)(batch)
         return loss
 
     def _after_step(self, step: int) -> None:
@@ -153,16 +174,19 @@ class Loop:
         scores = self._validate(step) if last or step % self._settings.validate_every == 0 else {}
         # Even a short training gets a line before it validates, which shows its true pace.
         interval = min(_STEPS_A_LOG_LINE, math.ceil(self._settings.steps / 2))
-        if scores or last or step % interval == 0:
+        keeps = self._settings.keep_every > 0 and step % self._settings.keep_every == 0
+        if scores or keeps or last or step % interval == 0:
             state |= {"loss": sum(state["losses"]) / len(state["losses"]), "losses": []}
             logged = {name: state[name] for name in ("step", "rows_seen", "loss")}
             self._training.log(
                 **logged, learning_rate=self._optimisers.learning_rate(step), **scores
             )
-        if self._training.checkpoint_due:
+        if keeps:
+            self._keep(step, scores)
+        if self._training.checkpoint_due or (keeps and self._training.rank == 0):
             self._require_finite_weights(step)
             parts = {
-                "network": self.network.stored(),
+                "network": self._network.stored(),
                 "best": self._best_weights,
                 "optimisers": self._optimisers.tensors(),
             }
@@ -173,9 +197,18 @@ class Loop:
             }
             self._training.save(arrays, state | {"plateau": self._optimisers.plateau})
 
+    def _keep(self, step: int, scores: dict[str, float]) -> None:
+        self._require_finite_weights(step)
+        if (training := self._training).rank == 0:
+            so_far = {"rows_seen": self._state["rows_seen"], "steps": step}
+            trained = self._network.eval().trained(so_far | {"loss": self._state["loss"], **scores})
+            self._network.train()
+            name = str(step).zfill(len(str(self._settings.steps)))  # so that they sort
+            training.folder.keep(name, training.record(trained), trained.weights)
+
     def _validate(self, step: int) -> dict[str, float]:
         seed_step(self._device, 0)  # the same windows each time, and on every rank
-        network, rows = self.network.eval(), self._training.validation_rows
+        network, rows = self._network.eval(), self._training.validation_rows
         self._require_finite_weights(step)
         with torch.no_grad():
             # Generated rows may be longer than the network takes, which only an answer can say.
@@ -195,7 +228,7 @@ class Loop:
 
     def _require_finite_weights(self, step: int) -> None:
         """Buffers are not checked, since a mask may hold -inf."""
-        if not all(weight.isfinite().all() for weight in self.network.parameters()):
+        if not all(weight.isfinite().all() for weight in self._network.parameters()):
             raise self._diverged("A weight is no longer finite", step)
 
     def _finite(self, loss: float, step: int) -> float:
@@ -215,7 +248,7 @@ class Loop:
             return {n.partition("/")[2]: t for n, t in tensors.items() if n.startswith(f"{name}/")}
 
         self._state, self._optimisers.plateau = dict(state), state["plateau"]
-        self.network.restore(part("network"))
+        self._network.restore(part("network"))
         self._optimisers.restore(part("optimisers"))
         self._best_weights = part("best")
 

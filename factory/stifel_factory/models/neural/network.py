@@ -1,6 +1,8 @@
-"""What a network provides, and from that its training, loading and prediction."""
+"""The base class of networks, which trains, loads and predicts for its subclasses."""
 
-from typing import Any, Self, cast
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,17 +12,26 @@ from torch import Tensor, nn
 
 from stifel_factory.core.randomness import key
 from stifel_factory.models.folder import Job
-from stifel_factory.models.neural.hardware import explain_memory, pick_device, process_group
+from stifel_factory.models.neural.hardware import (
+    explain_memory,
+    pick_device,
+    process_group,
+    threads_for,
+)
 from stifel_factory.models.neural.loop import Loop, Trainable
 from stifel_factory.models.neural.settings import LoopSettings
 from stifel_factory.models.training import Trained, Training
 from stifel_factory.tasks.base.capabilities import Labelled, require
 from stifel_factory.tasks.base.predictor import Answers, MultiLabel, Predictor
 
+_TOKENS_A_PASS = 1024  # in prediction, roughly
+
 
 class Network(Trainable, Predictor):
     rows_at_once = 256
-    """In prediction."""
+    """How many rows it answers in one pass."""
+    tokens_a_row: float = 16
+    """About how many, for the choice of threads."""
 
     def __init__(self, settings: Any, job: Job) -> None:
         super().__init__()
@@ -35,9 +46,17 @@ class Network(Trainable, Predictor):
         """A network of the right shape for these weights."""
         return cls(settings, job)
 
-    def report(self) -> dict[str, Any]:
-        """Results of its own, after training."""
-        return {}
+    @classmethod
+    def for_next_stage(cls, settings: Any, training: Training, weights: dict[str, Tensor]) -> Self:
+        """A network with the weights of an earlier stage, ready for this one's data."""
+        network = cls.for_weights(settings, training.job, weights)
+        network.restore(weights)
+        return network
+
+    @property
+    def core(self) -> nn.Module:
+        """The module that users are given as a model's `network`."""
+        return self
 
     def predictor(self) -> Predictor:
         return NetworkPredictor(self, self)
@@ -52,14 +71,14 @@ class Network(Trainable, Predictor):
         # The caller's random state is left as it was.
         with torch.random.fork_rng(devices=[]), process_group(device, ranks), explain_memory():
             torch.manual_seed(key(training.job.seed, "weights") % 2**63)
-            network = cls.for_training(settings, training).to(device)
-            loop = Loop(network, settings, training)
-            results, network = loop.run(), cast(Self, loop.network)
-        # Copies, because safetensors refuses weights that are tied to each other.
-        tensors = {name: weight.clone() for name, weight in network.cpu().stored().items()}
-        parameters = sum(weight.numel() for weight in network.parameters())
-        results |= {"parameters": parameters, "device": device.type, **network.eval().report()}
-        return Trained("weights.safetensors", safetensors.torch.save(tensors), results)
+            if training.parent_weights and not training.resumed:
+                weights = safetensors.torch.load(training.parent_weights)
+                network = cls.for_next_stage(settings, training, weights)
+            else:
+                network = cls.for_training(settings, training)
+            tokens = network.rows_a_step(settings.batch_size) * network.tokens_a_row
+            with threads_for(network.parameter_count * tokens):
+                return Loop(network.to(device), settings, training).run()
 
     @classmethod
     def load(cls, settings: Any, job: Job, weights: bytes, device: str | None) -> Predictor:
@@ -76,11 +95,16 @@ class NetworkPredictor(Predictor):
     def __init__(self, network: Network, answerer: Predictor) -> None:
         self.network, self._answerer = network, answerer
 
-    @torch.no_grad()
     def answer(self, batch: pa.Table) -> Answers:
         size = self.network.rows_at_once
         parts = (batch.slice(start, size) for start in range(0, batch.num_rows, size))
-        return np.concatenate(list(map(self._answerer.answer, parts)))
+        with self.inference():
+            return np.concatenate(list(map(self._answerer.answer, parts)))
+
+    @contextmanager
+    def inference(self) -> Iterator[None]:
+        with torch.no_grad(), threads_for(self.network.parameter_count * _TOKENS_A_PASS):
+            yield
 
     def for_label(self, label: str) -> Predictor:
         if isinstance(self.network, MultiLabel):
@@ -89,7 +113,7 @@ class NetworkPredictor(Predictor):
 
 
 class Verifier(Network):
-    """Learns one label, from the label alone."""
+    """A network that learns one Boolean label."""
 
     def __init__(self, settings: Any, job: Job) -> None:
         super().__init__(settings, job)

@@ -44,6 +44,8 @@ class LoopSettings(Settings):
     """Steps between scores on 1,000 training rows and 2,000 validation rows."""
     keep: Literal["last", "best"] = "last"
     """best keeps the weights with the lowest validation loss."""
+    keep_every: int = Field(0, ge=0)
+    """Keep the model of every so many steps, in MODEL/checkpoints; 0 for none."""
 
     @property
     def needs_validation(self) -> bool:

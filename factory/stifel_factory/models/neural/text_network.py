@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.core.progress import log
 from stifel_factory.core.randomness import key
 from stifel_factory.models.folder import Job
-from stifel_factory.models.neural.answering import answer_rows, sample_lines
+from stifel_factory.models.neural.answering import answer_rows, sample_lines, unscorable_reasons
 from stifel_factory.models.neural.generation import Decoder, require_numbers
 from stifel_factory.models.neural.hardware import fast_precision
 from stifel_factory.models.neural.network import Network, NetworkPredictor
@@ -26,6 +27,7 @@ from stifel_factory.models.text.settings import LanguageSettings
 from stifel_factory.models.text.tokenizer import UNKNOWN, Lines, TokenArray
 from stifel_factory.models.training import Training
 from stifel_factory.tasks.base.predictor import LOSS_ROWS, Answers, Loss
+from stifel_factory.tasks.base.replies import Worked
 from stifel_factory.tasks.text.lines import Coordinates
 
 TOKENS_AT_ONCE = 8192
@@ -53,7 +55,7 @@ class TextNetwork(Network):
         super().__init__(settings, job)
         self.settings, self.job, self.profile = settings, job, profile
         self.line_format, self.tokenizer = profile.line_format, profile.tokenizer
-        self.context = settings.context(profile)
+        self.context, self.tokens_a_row = settings.context(profile), profile.mean_line
         self.register_buffer(PROFILE, torch.tensor(profile.as_array()))
 
     def logits(self, tokens: Tensor, coordinates: Sequence[Coordinates] = ()) -> Tensor:
@@ -102,19 +104,32 @@ class TextNetwork(Network):
     def for_weights(cls, settings: LanguageSettings, job: Job, weights: dict[str, Tensor]) -> Self:
         return cls(settings, job, CorpusProfile.from_array(weights[PROFILE].numpy()))
 
+    @classmethod
+    def for_next_stage(
+        cls, settings: LanguageSettings, training: Training, weights: dict[str, Tensor]
+    ) -> Self:
+        network = cls.for_weights(settings, training.job, weights)
+        network.adopt(weights)
+        rows, recipe = training_rows(training.dataset), training.job.recipe
+        return network.resized(network.profile.for_next_stage(rows, recipe, settings.learn_steps))
+
     def restore(self, weights: dict[str, Tensor]) -> None:
-        """The weights may be those of a smaller network. The profile stays this one's."""
+        """An earlier release wrote the same profile with fewer fields, so this one's stays."""
+        super().restore(weights | {PROFILE: self.get_buffer(PROFILE)})
+
+    def adopt(self, weights: dict[str, Tensor]) -> None:
         own = self.stored()
-        fitted = {name: overlaid(own[name], weights[name]) for name in own.keys() & weights.keys()}
-        smaller = CorpusProfile.from_array(weights[PROFILE].cpu().numpy()) != self.profile
-        super().restore((own | fitted if smaller else weights) | {PROFILE: own[PROFILE]})
+        self.restore(own | {name: overlaid(own[name], weights[name]) for name in weights})
 
     def extended(self, rows: pa.Table) -> Self:
-        profile = self.profile.extended(rows)
+        return self.resized(self.profile.extended(rows))
+
+    def resized(self, profile: CorpusProfile) -> Self:
+        """A network for a larger profile, with these weights and random ones for what is new."""
         self.settings.require_fitting(profile)
-        torch.manual_seed(key(self.job.seed, "weights", profile.model_dump_json()) % 2**63)
+        torch.manual_seed(key(self.job.seed, "weights", profile.longest_line) % 2**63)
         network = type(self)(self.settings, self.job, profile).to(self.device)
-        network.restore(self.stored())
+        network.adopt(self.stored())
         return network
 
     def report(self) -> dict[str, Any]:
@@ -220,6 +235,34 @@ class TextNetwork(Network):
         require_numbers(nats.clamp(max=0).view(1))  # an infinite loss is a true one, and NaN is not
         return Loss(nats.item(), count, len(prompts))
 
+    def log_probs(self, rows: pa.Table) -> list[float]:
+        """The log-probability of each standardised row's line after its prompt, with its end."""
+        if self.line_format.marker:  # each answer follows the network's own steps
+            replies = self.answer(rows.select(["prompt"]))
+            steps = [reply.working if isinstance(reply, Worked) else "" for reply in replies]
+            rows = rows.append_column("steps", pa.array(steps, pa.string()))
+        prompts = self.line_format.prompts(rows["prompt"].combine_chunks())
+        _require_prompts(self, rows, prompts)
+        lines = self.tokenizer.encode_lines(prompts, self.line_format.targets(rows))
+        if self.line_format.marker:
+            skipped = self.tokenizer.encode_column(rows["steps"].combine_chunks()).lengths
+            lines = lines._replace(given=lines.given + skipped + (skipped > 0))
+        # It can write neither an unknown symbol, nor past its last position.
+        possible = ~lines.tokens.have(UNKNOWN)
+        possible &= lines.tokens.lengths <= (self.max_length or math.inf)
+        sums, numbers = np.full(len(rows), -np.inf), np.flatnonzero(possible)
+        for part, batch in self._padded(prompts.filter(possible), lines.where(possible)):
+            logits = require_numbers(self.logits(self.tensor(batch.inputs), batch.coordinates))
+            nats = functional.cross_entropy(logits.mT, self.tensor(batch.targets), reduction="none")
+            sums[numbers[part]] = -nats.sum(1).cpu().numpy()
+        return list(sums.tolist())
+
+
+def _require_prompts(network: TextNetwork, rows: pa.Table, prompts: pa.Array) -> None:
+    for typed, reason in zip(rows["prompt"], unscorable_reasons(network, prompts), strict=True):
+        if reason:
+            raise UsageError(f"Cannot put {shorten(typed)} to the model: {reason}.")
+
 
 class TextPredictor(NetworkPredictor):
     network: TextNetwork
@@ -227,11 +270,15 @@ class TextPredictor(NetworkPredictor):
     def answer_within(self, rows: pa.Table) -> Answers:
         return self.answer(rows)
 
-    @torch.no_grad()
     def cross_entropy(self, batch: pa.Table) -> Loss:
-        starts = range(0, batch.num_rows, LOSS_ROWS)
-        return Loss.total(self.network.cross_entropy(batch.slice(i, LOSS_ROWS)) for i in starts)
+        parts = (batch.slice(start, LOSS_ROWS) for start in range(0, batch.num_rows, LOSS_ROWS))
+        with self.inference():
+            return Loss.total(map(self.network.cross_entropy, parts))
 
-    @torch.no_grad()
     def sample(self, count: int, seed: int) -> list[str]:
-        return self.network.sample(count, seed)
+        with self.inference():
+            return self.network.sample(count, seed)
+
+    def log_probs(self, rows: pa.Table) -> list[float]:
+        with self.inference():
+            return self.network.log_probs(rows)

@@ -16,7 +16,7 @@ from stifel_factory.core.recipe import Document, Recipe
 from stifel_factory.dataset import Dataset
 from stifel_factory.models.text.tokenizer import UNKNOWN, Lines, Tokenizer
 from stifel_factory.tasks.text.coordinates import GeneratorFormat, gives_coordinates
-from stifel_factory.tasks.text.lines import STEPS_MARKER, LineFormat
+from stifel_factory.tasks.text.lines import SEPARATOR, STEPS_MARKER, LineFormat
 from stifel_factory.tasks.text.task import CorpusTask, corpus_task
 
 PROFILE = "survey"
@@ -79,9 +79,6 @@ class CorpusProfile(Document):
         tokenizer = Tokenizer.of(
             prompts, answers, request.words, form.tidies_spacing, form.alphabet
         )
-        lengths = tokenizer.encode_lines(prompts, answers).tokens.lengths
-        shown = int(np.argsort(lengths, kind="stable")[len(lengths) * 3 // 4])  # not a trivial one
-        separator = tokenizer.symbols[-1] * tokenizer.has_separator
         return cls(
             spelling=form.model_dump(),
             longhand=type(form) is corpus_task(recipe.task).line_format.longhand,
@@ -89,10 +86,7 @@ class CorpusProfile(Document):
             symbols=tokenizer.symbols[1 : tokenizer.vocab_size - tokenizer.has_separator],
             separator=tokenizer.has_separator,
             **_measure(form, tokenizer, prompts, answers),
-            mean_line=float(lengths.mean()),
-            example_prompts=stored["prompt"][:_EXAMPLE_PROMPTS].to_pylist(),
-            stored_line=stored["prompt"][shown].as_py() + stored["answer"][shown].as_py(),
-            example_line=prompts[shown].as_py() + separator + answers[shown].as_py(),
+            **_describe(tokenizer, stored, prompts, answers),
             notes=notes,
         )
 
@@ -119,6 +113,21 @@ class CorpusProfile(Document):
             answers_are_padded_numbers=padded and found["longest_answer"] == self.longest_answer,
             **{name: max(value, getattr(self, name)) for name, value in found.items()},
         )
+
+    def for_next_stage(self, rows: pa.Table, recipe: Recipe, steps: bool) -> Self:
+        """The profile of a model that goes on from this one, on these stored training rows."""
+        sample, form = self.task.standardise(_sample(rows, _SAMPLE_ROWS), recipe), self.line_format
+        has_steps = form.marker or ("steps" in sample.column_names and not form.scratchpad)
+        changes: dict[str, object] = {"marker": STEPS_MARKER if steps and has_steps else ""}
+        if not self.separator:
+            changes["prompt_end"] = form.prompt_end or self.example_prompts[0][-1]
+        if isinstance(form, GeneratorFormat) and _has_own_coordinates(recipe, LineFormat):
+            # The lowest coordinate stays, because a table of positions begins there.
+            changes["lowest"] = form.lowest
+            form = _generator_format(sample, recipe, str(changes["marker"]))
+        extended = self.changed(spelling=form.model_dump() | changes).extended(sample)
+        lines = extended.line_format.lines(sample)
+        return extended.changed(**_describe(extended.tokenizer, sample, *lines))
 
     def changed(self, **fields: object) -> Self:
         """A copy with other fields. Unlike model_copy, it drops the cached properties."""
@@ -193,10 +202,7 @@ def _fit_format(
     own, prompts = corpus_task(recipe.task).line_format, sample["prompt"].combine_chunks()
     marker = STEPS_MARKER if request.steps and "steps" in sample.column_names else ""
     if request.coordinates and not request.longhand and _has_own_coordinates(recipe, own):
-        answers = LineFormat(task=recipe.task, marker=marker).targets(sample)
-        written = pc.utf8_length(answers).to_numpy() + (not Tokenizer.mark_their_end(prompts))
-        lines = dict(zip(prompts.to_pylist(), written.tolist(), strict=True))
-        return GeneratorFormat.of(recipe, lines, marker), []
+        return _generator_format(sample, recipe, marker), []
     if request.longhand or request.coordinates:
         if not own.longhand:
             raise UsageError(
@@ -208,6 +214,13 @@ def _fit_format(
     # Stored steps take the place of a scratchpad's.
     form, notes = own.fit(prompts, sample, recipe, request.scratchpad and not marker, request.trace)
     return form.model_copy(update={"marker": marker}), notes
+
+
+def _generator_format(sample: pa.Table, recipe: Recipe, marker: str) -> GeneratorFormat:
+    prompts, answers = LineFormat(task=recipe.task, marker=marker).lines(sample)
+    written = pc.utf8_length(answers).to_numpy() + (not Tokenizer.mark_their_end(prompts))
+    lines = dict(zip(prompts.to_pylist(), written.tolist(), strict=True))
+    return GeneratorFormat.of(recipe, lines, marker)
 
 
 def _has_own_coordinates(recipe: Recipe, own: type[LineFormat]) -> bool:
@@ -243,6 +256,21 @@ def _measure(
         "answers_are_padded_numbers": bool(
             pc.all(pc.ascii_is_decimal(answers)).as_py() and np.ptp(lengths - given) == 0
         ),
+    }
+
+
+def _describe(
+    tokenizer: Tokenizer, stored: pa.Table, prompts: pa.Array, answers: pa.Array
+) -> dict[str, Any]:
+    """The fields of a profile that show what its lines are like."""
+    lengths = tokenizer.encode_lines(prompts, answers).tokens.lengths
+    shown = int(np.argsort(lengths, kind="stable")[len(lengths) * 3 // 4])  # not a trivial one
+    separator = SEPARATOR * tokenizer.has_separator
+    return {
+        "mean_line": float(lengths.mean()),
+        "example_prompts": stored["prompt"][:_EXAMPLE_PROMPTS].to_pylist(),
+        "stored_line": stored["prompt"][shown].as_py() + stored["answer"][shown].as_py(),
+        "example_line": prompts[shown].as_py() + separator + answers[shown].as_py(),
     }
 
 

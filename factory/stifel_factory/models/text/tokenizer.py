@@ -14,6 +14,7 @@ from stifel_factory.core.digits import string_buffers
 from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.core.files import PathLike
 from stifel_factory.dataset import Dataset
+from stifel_factory.tasks.text.lines import SEPARATOR
 
 TokenArray = NDArray[np.int64]
 
@@ -21,8 +22,6 @@ UNKNOWN = -1
 UNKNOWN_SYMBOL = "the prompt has a symbol that the training never had"
 END = 0
 """The token that ends a line, and so also stands before one and pads it."""
-SEPARATOR = "⇥"
-"""How the token between a prompt and its answer is shown. No text is encoded as it."""
 
 _SHARDS_READ = 12
 

@@ -1,7 +1,7 @@
 """The lines of arithmetic as a network sees them: as stored, or rewritten as a scratchpad."""
 
 import string
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,8 @@ class ArithmeticScratchpad:
                 parts = (_backwards(x * int(d), width + 1) for d in _backwards(y, width))
                 steps, width = "+".join(parts) + "=", 2 * width
             case Node("/", (int() as x, int() as y)):
-                steps = self._multiples(x, y) + "=" if self.trace else ""
+                wide = replace(self, digits=max(width, len(str(x)), len(str(y))))
+                steps = wide._multiples(x, y) + "=" if self.trace else ""
             case Node(_, (int(), int())):
                 steps, width = "", width + 1
             case _:

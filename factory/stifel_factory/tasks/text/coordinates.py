@@ -12,7 +12,7 @@ from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.tasks.base.registry import generator_for
 from stifel_factory.tasks.text.generator import TextGenerator
-from stifel_factory.tasks.text.lines import ABSENT, Coordinates, LineFormat
+from stifel_factory.tasks.text.lines import ABSENT, SEPARATOR, Coordinates, LineFormat
 
 _MAX_AXES = 6
 _MAX_COORDINATE = 10**6
@@ -62,7 +62,8 @@ class GeneratorFormat(LineFormat):
         return self.axis_count
 
     def coordinates(self, prompt: str, written: int) -> Coordinates:
-        found = _ask(self._generator, prompt, written)
+        asked = prompt.removesuffix(SEPARATOR) if self.prompt_end else prompt
+        found = _ask(self._generator, asked, written + len(prompt) - len(asked))
         if found.shape[1] != self.axes:
             raise CoordinatesError(
                 f"{self.recipe.generator}.coordinates gives {found.shape[1]} axes for "

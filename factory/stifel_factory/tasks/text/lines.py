@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.core.recipe import Document, Recipe
+from stifel_factory.tasks.base.replies import Worked
 
 Coordinates = NDArray[np.int32]
 """(tokens, axes): where each token of a line would stand on paper."""
@@ -16,6 +17,8 @@ ABSENT = -(2**30)
 """The coordinate of a token on an axis that it does not have."""
 
 STEPS_MARKER = "⇒"
+SEPARATOR = "⇥"
+"""How the token between a prompt and its answer is shown."""
 
 
 class Layout(Protocol):
@@ -45,6 +48,8 @@ class LineFormat(Document):
     """Whether a rewritten line has steps before the result."""
     marker: str = ""
     """What stands between a row's stored steps and its answer. Empty if steps are not learned."""
+    prompt_end: str = ""
+    """The sign that ended each prompt of an earlier stage. Others are given the separator."""
     lowest: int = 0
     """The lowest coordinate in the training lines, if that is below 0."""
 
@@ -93,7 +98,10 @@ class LineFormat(Document):
 
     def prompts(self, asked: pa.Array) -> pa.Array:
         """The prompts as the network reads them."""
-        return asked
+        if not self.prompt_end:
+            return asked
+        marked = pc.binary_join_element_wise(asked, SEPARATOR, "")
+        return pc.if_else(pc.ends_with(asked, self.prompt_end), asked, marked)
 
     def answers(self, rows: pa.Table) -> pa.Array:
         """The answers of standardised rows as the network should write them."""
@@ -115,10 +123,10 @@ class LineFormat(Document):
     def lines(self, rows: pa.Table) -> tuple[pa.Array, pa.Array]:
         return self.prompts(rows["prompt"].combine_chunks()), self.targets(rows)
 
-    def split_reply(self, written: str) -> tuple[str, str]:
-        """The working and the answer in what a network wrote after a prompt."""
-        if self.marker:
-            steps, _, answer = written.rpartition(self.marker)
-            return steps, self.read(answer)
-        answer = self.read(written)
-        return ("" if answer.strip() == written.strip() else written), answer
+    def reply(self, written: str) -> Worked:
+        """The answer and the working in what a network wrote after a prompt."""
+        steps, _, final = written.rpartition(self.marker) if self.marker else ("", "", written)
+        reply = Worked(self.read(final))
+        rewritten = reply.strip() != written.strip() and not self.marker
+        reply.working = written if rewritten else steps
+        return reply
