@@ -60,6 +60,7 @@ def test_text_is_untouched(content, pairs, load):
         ("src\ttgt\n1 2\t3\n", "seems to be a header"),
         ('// sums\n{"input": "1+1=", "target": 2}\n', "line 1: it is not JSON"),
         ("The question\tRight answer\nTwo and two\tfour\n", "seems to be a header"),
+        ('Echo 1?\t"say ""1"""\n', "quotes may be a table's"),
         ("2+5=,7\n3+5=,8\n", "a table without a header"),
         ('prompt\tanswer\nx\t"1\ny\t2\nz\t3"\n', "line 2: its quote would join"),
         (

@@ -22,6 +22,7 @@ from stifel_factory.jobs.importing.source import (
 )
 
 _DELIMITERS = "\t;|, "  # a comma or a space may be inside a number, so they come last
+_MAX_HEADER_CHARACTERS = 10_000
 _NAME = re.compile(r"[^\W\d][\w ()./#:-]{0,39}")
 _MARKDOWN_RULE = re.compile(r"[-: ]+")
 
@@ -44,6 +45,8 @@ def find_header(source: Source, columns: Columns) -> Header | None:
     for place, (number, text) in enumerate(source.head):
         if not text[0].isalpha() and any(importer.is_example(text) for importer in checked):
             break
+        if len(text) > _MAX_HEADER_CHARACTERS:
+            continue
         text = text.lstrip("# ") if is_comment(text) else text  # as NumPy writes a header
         for delimiter in _DELIMITERS:
             names = _split(text, delimiter)

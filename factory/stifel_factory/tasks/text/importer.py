@@ -11,6 +11,7 @@ from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.tasks.base.importer import Converted, Importer, Record
 
 _EQUALS = re.compile(r"(?<![=<>!])=(?!=)")
+_QUOTED = re.compile(r'"[^"]*+(?:""[^"]*+)++"')  # as a table writes a cell that holds a quote
 # A prompt and an answer that `read_line` finds again when nothing stands between them.
 _ENDS_IN_ITS_EQUALS = r"^(?:[^=]*[^=<>!])?=$"
 _MISTAKABLE_PROMPT = r'^\s*[#$]|^\{"'
@@ -54,6 +55,8 @@ class TextImporter(CorpusImporter):
             raise ValueError("it has more than two cells")
         if tabs:
             prompt, answer = line.strip("\t").split("\t", 1)
+            if any(map(_QUOTED.fullmatch, (prompt, answer))):
+                raise ValueError("its quotes may be a table's. Put a header above the table")
             return {"prompt": prompt, "answer": answer}
         if not (equals := _EQUALS.search(line)):
             raise ValueError(f"{shorten(line.strip())!r} has no equals sign and no tab")
