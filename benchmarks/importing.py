@@ -49,7 +49,7 @@ def measure(tree: Path, file: Path) -> tuple[float, float, str]:
         return json.loads(subprocess.check_output(command, env=importing_from(tree)))
 
 
-def main(scratch: Path, rows: int = 200_000, repeats: int = 3) -> None:
+def main(scratch: Path, rows: int = 100_000, repeats: int = 3) -> None:
     with release_and_now(RELEASE) as trees:
         print("| file | 0.2.0, µs a row | now | times as fast |\n|---|---|---|---|")
         for ending in LAYOUTS:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from stifel_factory import DataError, UsageError, build, export, import_file, verify
+from stifel_factory import DataError, UsageError, build, export, import_file, keygen, verify
 from stifel_factory.dataset import Dataset
 from stifel_factory.tasks.arithmetic.importer import ArithmeticImporter
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
@@ -313,6 +313,11 @@ def test_a_bad_shard_leaves_the_old_export(dataset, tmp_path):
         export(dataset, tmp_path / "rows.csv")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["rows.csv", "stifel"]
     assert (tmp_path / "rows.csv").read_text() == "old"
+
+
+def test_export_can_demand_a_signature(built, tmp_path):
+    with pytest.raises(DataError, match="cannot be trusted"):
+        export(built("stifel", "1:+1"), tmp_path / "rows.txt", pubkey=keygen(tmp_path / "key")[1])
 
 
 def test_export_writes_through_a_link(built, tmp_path):

@@ -2,12 +2,14 @@
 
 import json
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stifel_factory import DataError, UsageError, export, import_file, verify
 from stifel_factory.dataset import Dataset
+from stifel_factory.jobs.table_file import table_writer
 from support import factory, factory_json
 
 
@@ -112,6 +114,15 @@ def test_text_survives_a_txt_export(pairs, load, tmp_path):
     assert (
         import_file(tmp_path / "rows.txt", tmp_path / "again", task="text").digest == first.digest
     )
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl"])
+def test_counterexamples_of_a_text_task_need_no_option(ending, tmp_path):
+    row = {"prompt": "-abs(3) =", "answer": " -3", "prediction": "3"}
+    with table_writer(file := tmp_path / f"wrong.{ending}") as write:
+        write(pa.Table.from_pylist([row]))
+    [stored] = rows_of(import_file(file, tmp_path / "out"))
+    assert (stored["prompt"], stored["answer"]) == (row["prompt"], row["answer"])
 
 
 def test_an_encoding_can_be_named(load):

@@ -20,9 +20,12 @@ from stifel_factory.core.errors import UsageError
     metavar="NAME",
     help="txt, csv, jsonl, parquet or messages. Default: by FILE's ending.",
 )
+@common.pubkey_option
 @common.plugin_option
 @common.json_option
-def command(path: str, file: str, split: str | None, format: str | None, as_json: bool) -> None:
+def command(
+    path: str, file: str, split: str | None, format: str | None, pubkey: str | None, as_json: bool
+) -> None:
     """Write a dataset to a .txt, .csv, .jsonl or .parquet FILE; - is standard output.
 
     With --format parquet, FILE is a folder that gets a set of files a split, and a card for
@@ -34,7 +37,7 @@ def command(path: str, file: str, split: str | None, format: str | None, as_json
     if is_standard_output(file) and as_json:
         raise UsageError("--json needs standard output for itself; export to a file.")
     try:
-        rows = export(path, file, split=split, format=format)
+        rows = export(path, file, split=split, format=format, pubkey=pubkey)
     except BrokenPipeError:  # as under `| head`: the reader has all it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return

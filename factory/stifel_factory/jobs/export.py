@@ -22,7 +22,12 @@ _ENDINGS = ("txt", *TABLE_FORMATS)
 
 
 def export(
-    path: PathLike, file: PathLike, *, split: str | None = None, format: str | None = None
+    path: PathLike,
+    file: PathLike,
+    *,
+    split: str | None = None,
+    format: str | None = None,
+    pubkey: PathLike | None = None,
 ) -> int:
     """Write a dataset to `file`, or to standard output for "-", and return the number of rows.
 
@@ -32,7 +37,7 @@ def export(
     """
     format = format or ("txt" if is_standard_output(file) else None)
     format = choose_format(file, format, (*_ENDINGS, "messages") if format else _ENDINGS)
-    dataset, rows = Dataset(path), 0
+    dataset, rows = Dataset(path, pubkey), 0
     chosen = None if split == "all" else split
     tables = dataset.tables(chosen)
     if format == "parquet" and _is_for_a_folder(file):

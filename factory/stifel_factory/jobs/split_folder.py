@@ -142,7 +142,7 @@ def _earlier_files(folder: Path, manifest: Manifest, splits: Sequence[str]) -> l
             refuse_write_protected(path)
             if name not in hashes or hashes[name] != _sha256(path):
                 raise UsageError(
-                    f"{path} has been added or edited, and the export could replace it. "
+                    f"{path} has been added or edited, or {_CARD} does not list it. "
                     "Move it away, or export to a new folder."
                 )
     earlier = [file for file in listed if file.split in present]

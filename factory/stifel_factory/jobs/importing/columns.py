@@ -10,6 +10,7 @@ from stifel_factory.core.errors import UsageError, shorten, unknown
 from stifel_factory.jobs.importing.cells import FIELD, as_text, expand, fold, missing
 from stifel_factory.jobs.importing.source import MAX_CHARACTERS
 from stifel_factory.tasks.base.importer import Importer, Record
+from stifel_factory.tasks.text.importer import TextImporter
 
 _KEPT_FROM_EXPORTS = ("key", "steps", "source")
 # Beside one of these, an `answer` or an `output` may be a model's.
@@ -65,7 +66,10 @@ class Columns:
         return len(names) if is_any_header and all(map(str.isidentifier, names)) else max(counts)
 
     def choose(self, cells: dict[str, Any]) -> type[Importer]:
-        """The importer for a file's first example. Its own column names count before any other."""
+        """The importer for a file's first example. Its own column names count before any other.
+
+        What `export` or `audit` wrote is text, unless it looks like one of the other tasks.
+        """
         names = list(expand(cells, self.chosen))
 
         def merit(importer: type[Importer]) -> tuple[bool, bool, int, bool]:
@@ -81,6 +85,9 @@ class Columns:
             return own, True, 0, claims
 
         best = max(self.importers, key=merit)
+        _, readable, _, claimed = merit(best)
+        if len(self.importers) > 1 and is_own_layout(names) and not (readable or claimed):
+            return TextImporter
         if best.columns and not any(map(self.is_known, names)):
             raise ValueError(f"none of its columns ({shorten(', '.join(names))}) is known")
         return best

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from stifel_factory.core.errors import shorten
 from stifel_factory.core.progress import log
 from stifel_factory.jobs.importing import lines, structured, tables
-from stifel_factory.jobs.importing.columns import Columns
+from stifel_factory.jobs.importing.columns import Columns, is_own_layout
 from stifel_factory.jobs.importing.source import BadLineError, Cells, Source
 from stifel_factory.tasks.base.importer import Importer, Record
 
@@ -25,7 +25,6 @@ class Examples(NamedTuple):
 def read_examples(source: Source, columns: Columns, pattern: re.Pattern[str] | None) -> Examples:
     with source.path.open("rb") as file:
         magic = file.read(4)
-    verbatim = columns.importers[0].verbatim
     if magic.startswith(_ARCHIVES):
         raise BadLineError(1, "it is a workbook or an archive. Save or unpack it as CSV first")
     if pattern:
@@ -35,10 +34,12 @@ def read_examples(source: Source, columns: Columns, pattern: re.Pattern[str] | N
     if structured.is_json(source):
         return _from_cells(structured.read_json(source, columns), columns)
     if header := tables.find_header(source, columns):
+        # The task of such a table may turn out to be text, and the others forgive spaces anyway.
+        verbatim = columns.importers[0].verbatim or is_own_layout(header.names)
         return _from_cells(tables.read_table(source, header, verbatim), columns)
     if columns.chosen:
         raise BadLineError(1, f"no header names {shorten(' and '.join(columns.chosen.values()))}")
-    if verbatim:
+    if columns.importers[0].verbatim:
         tables.refuse_possible_table(source)
     if importer := lines.importer_of_lines(source, columns.importers):
         return Examples(importer, lines.read_lines(source, importer), columns_named=False)

@@ -76,8 +76,9 @@ def refuse_possible_table(source: Source) -> None:
 
 
 def read_table(source: Source, header: Header, verbatim: bool) -> Iterator[Cells]:
+    """Yield each row. With `verbatim`, the spaces around a cell belong to it."""
     names, delimiter, width = _distinct(header.names), header.delimiter, len(header.names)
-    folded, guarded = list(map(fold, names)), verbatim and is_own_layout(names)
+    folded, guarded = list(map(fold, names)), is_own_layout(names)
     with source.open(newline="") as file:
         lines = _short(iter(partial(file.readline, MAX_CHARACTERS), ""))
         above = list(islice(lines, header.line))
@@ -104,7 +105,7 @@ def read_table(source: Source, header: Header, verbatim: bool) -> Iterator[Cells
                     and _MARKDOWN_RULE.fullmatch(text)
                 ):
                     continue
-                if not verbatim and is_comment(line):
+                if is_comment(line) and not (verbatim and len(cells) >= width):
                     source.skip("a comment", number, line)
                     continue
                 if folded[0] in cells[0].casefold() and list(map(fold, cells)) == folded:
@@ -117,10 +118,12 @@ def read_table(source: Source, header: Header, verbatim: bool) -> Iterator[Cells
                     cells = cells[1:] if row_name else _fitted(number, cells, names)
                 if header.is_padded:
                     cells = [cell.strip(" ") for cell in cells]
-                if guarded and (bare := list(map(without_formula_guard, cells))) != cells:
-                    source.note("Read without the apostrophe that guards a formula", number, line)
-                    cells = bare
-                yield number, dict(zip(names, cells, strict=True))
+                row = dict(zip(names, cells, strict=True))
+                if guarded and "'" in text:
+                    given, row = row, {n: without_formula_guard(cell) for n, cell in row.items()}
+                    if any(row[name] != given[name] for name in ("prompt", "answer")):
+                        source.note("Read without the apostrophe before a formula", number, line)
+                yield number, row
         except csv.Error as error:
             raise BadLineError(
                 following, f"it is not CSV, as when a quote is not closed ({error})"
