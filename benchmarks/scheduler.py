@@ -22,7 +22,6 @@ from distributed import Client, Worker
 
 from harness import FACTORY
 from stifel_factory import build
-from stifel_factory.jobs import chunks
 from stifel_factory.jobs.make import Made, ShardMaker
 from stifel_factory.jobs.worker import LIGHT_MONITORING
 from stifel_factory.shards.entries import Entry

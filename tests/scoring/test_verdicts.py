@@ -1,5 +1,7 @@
 """A failure is not a score, and a score says which rows it is of."""
 
+import shutil
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -11,6 +13,7 @@ from stifel_factory import (
     Unscorable,
     build,
     evaluate,
+    import_file,
     open_dataset,
     register,
     train,
@@ -101,7 +104,27 @@ def test_seen_is_never_of_rows_that_an_edited_plugin_makes_now(tmp_path, monkeyp
     model = train("bigram", build("echo", "1:+100", tmp_path / "a").path, tmp_path / "model").path
     edited = build("echo", "101:+100", tmp_path / "b").path
     monkeypatch.setattr(Echo, "example", lambda self, index, rng: (f"{index + 100}=", 1))
-    assert evaluate(model, edited, split="all")["seen"]["rows"] == 0
+    scores = evaluate(model, edited, split="all")
+    assert (scores["share_seen"], scores["unseen"]["rows"]) == (0, 100)
+    (model / "seen.bin").unlink()  # as in a model of an earlier release
+    assert evaluate(model, edited, split="all")["share_seen"] is None
+
+
+@pytest.mark.slow
+def test_seen_covers_an_import_and_every_stage(built, tmp_path):
+    (tmp_path / "sums.txt").write_text("".join(f"{x}+1={x + 1}\n" for x in range(10)))
+    first = import_file(tmp_path / "sums.txt", tmp_path / "first", split="train").path
+    second = built("addition", "1:+20", digits=1, splits="100", pad=False)
+    everything = built("addition", digits=1, splits="100", pad=False)
+    tiny = {"steps": 1, "width": 8}
+    train("gpt", first, tmp_path / "a", settings=tiny)
+    train("gpt", second, tmp_path / "b", init=tmp_path / "a", settings={"keep_every": 1})
+    shutil.rmtree(first)
+    prompts = {f"{x}+1=" for x in range(10)}
+    assert evaluate(tmp_path / "a", everything)["seen"]["rows"] == len(prompts)
+    prompts |= set(open_dataset(second).shard(0)["prompt"].to_pylist())
+    for model in ("b", "b/checkpoints/1"):
+        assert evaluate(tmp_path / model, everything)["seen"]["rows"] == len(prompts)
 
 
 @register

@@ -22,7 +22,7 @@ SYSTEM_FILES = {".DS_Store", "Thumbs.db", "ehthumbs.db", "desktop.ini", "Icon\r"
 _MODEL_MARKS = ("model.json", ".train")
 _MODEL_FILES = {
     *_MODEL_MARKS,
-    *("weights.safetensors", "trees.txt", "metrics.jsonl", "README.md", LOCK),
+    *("weights.safetensors", "trees.txt", "metrics.jsonl", "seen.bin", "README.md", LOCK),
     *("checkpoints", "tensorboard"),
 }
 

@@ -9,7 +9,6 @@ from typing import Any
 from stifel_factory.core.errors import DataError, UsageError, unknown
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.plugins import import_user_module
-from stifel_factory.core.ranges import parse_range
 from stifel_factory.evaluation.function import FunctionPredictor
 from stifel_factory.evaluation.language_models.model import (
     load_language_model,
@@ -62,7 +61,7 @@ def _trained(folder: ModelFolder, device: str | None) -> Model:
     settings, weights = preset.restore(job.settings), folder.weights(record)
     refuse_if_edited(job.kind, record.results, folder.path)
     predictor = preset.import_architecture().load(settings, job, weights, device)
-    trained_on = TrainingData(job.recipe, parse_range(record.data_range), record.data_digest)
+    trained_on = TrainingData(ModelFolder(folder.path.absolute()), record)
     network = find_class(job.kind) if names_a_class(job.kind) else None
     again = partial(_on_a_worker, folder.path.absolute(), record, network, device)
     return Model(lambda task: predictor, job.recipe.task, label_of(job), trained_on, again)

@@ -1,7 +1,8 @@
 """A model's folder: model.json, the weights, the metrics, and a checkpoint while it trains.
 
 Nothing in it is a pickle, so loading a stranger's model runs no code. Since format 2 everything in
-it is covered by a checksum. Format 3 adds a model's parent and the datasets that it watched.
+it is covered by a checksum. Format 3 adds a model's parent, the datasets that it watched, and
+the hashes of what it has seen.
 """
 
 import hashlib
@@ -30,6 +31,7 @@ from stifel_factory.core.options import first_fault
 from stifel_factory.core.progress import log
 from stifel_factory.core.recipe import Document, Recipe
 from stifel_factory.shards.manifest import Hex32
+from stifel_factory.tasks.base.seen import ProblemSet
 
 FORMAT_VERSION = 3
 
@@ -91,6 +93,8 @@ class ModelRecord(Document):
     metrics_sha256: Hex32 | None = None
     """Set when the model is published."""
     parent: Parent | None = None
+    seen_sha256: Hex32 | None = None
+    """Set if the folder keeps hashes of the problems that the model was trained on."""
 
     @property
     def stages(self) -> list[Stage]:
@@ -110,6 +114,7 @@ class ModelFolder:
         self._record = self.path / "model.json"
         self._work = self.path / ".train"
         self._metrics = self.path / "metrics.jsonl"
+        self._seen = self.path / "seen.bin"
         self._checkpoint = self._work / "checkpoint.safetensors"
         self._kept = self.path / "checkpoints"
         self._diverged = self._work / "diverged"
@@ -179,6 +184,13 @@ class ModelFolder:
                 f"{path} is missing or altered. Restore it, or train into a new folder."
             )
         return content
+
+    def seen(self, record: ModelRecord) -> ProblemSet | None:
+        """The kept problems. A model does not need them, so a lost or damaged file gives None."""
+        content = self._seen.read_bytes() if self._seen.is_file() else b""
+        if hashlib.sha256(content).hexdigest() != record.seen_sha256:
+            return None
+        return ProblemSet([np.frombuffer(content, "<u8")])
 
     def metrics(self) -> list[dict[str, Any]]:
         """The training's log. A model does not need it, so a lost or damaged one is empty."""
@@ -269,20 +281,25 @@ class ModelFolder:
         self._checkpoint.replace(self.path / f"{name}.safetensors")
         return True
 
-    def keep(self, name: str, record: ModelRecord, weights: bytes) -> None:
+    def keep(self, name: str, record: ModelRecord, weights: bytes, seen: ProblemSet | None) -> None:
         """Publish the model so far as a folder of its own, which appears whole or not at all."""
         staged = ModelFolder(self._work / "kept")
         staged._work.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(self._metrics, staged._metrics)
-        staged.publish(record, weights)
+        staged.publish(record, weights, seen)
         self._kept.mkdir(exist_ok=True)
         staged.path.replace(self._kept / name)
 
-    def publish(self, record: ModelRecord, weights: bytes) -> None:
+    def publish(self, record: ModelRecord, weights: bytes, seen: ProblemSet | None = None) -> None:
         replace_atomically(self.path / record.weights, weights, self._work)
         replace_atomically(self._metrics, logged := self._logged(), self._work)  # now durable
         document = record.as_json()
         document["metrics_sha256"] = hashlib.sha256(logged).hexdigest()
+        if seen:
+            replace_atomically(
+                self._seen, content := seen.hashes.astype("<u8").tobytes(), self._work
+            )
+            document["seen_sha256"] = hashlib.sha256(content).hexdigest()
         document = document.pop("job") | document | {"format_version": FORMAT_VERSION}
         text = json.dumps(seal(document), indent=2) + "\n"
         replace_atomically(self._record, text.encode(), self._work)

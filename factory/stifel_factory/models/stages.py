@@ -12,6 +12,7 @@ from stifel_factory.models.folder import Job, ModelFolder, ModelRecord, Parent
 from stifel_factory.models.neural.settings import LoopSettings
 from stifel_factory.models.preset import Preset, Settings
 from stifel_factory.models.registry import preset_of
+from stifel_factory.tasks.base.seen import ProblemSet
 
 # The other settings fix the network's shape or its line format.
 _MAY_CHANGE = {
@@ -27,6 +28,7 @@ class ParentModel(NamedTuple):
     weights: bytes
     entry: Parent
     """What the new model's record says of it."""
+    seen: ProblemSet | None
 
     @classmethod
     def read(cls, path: PathLike, kind: str) -> "ParentModel":
@@ -36,7 +38,7 @@ class ParentModel(NamedTuple):
             raise UsageError(f"--init needs a {kind} model, and {folder} is a {record.job.kind}.")
         refuse_if_edited(kind, record.results, folder.path)
         entry = Parent(path=str(folder.path.absolute()), stages=record.stages)
-        return cls(record, folder.weights(record), entry)
+        return cls(record, folder.weights(record), entry, folder.seen(record))
 
 
 def settings_after(

@@ -133,13 +133,14 @@ def train(
             training.watched = watched
             if parent:
                 training.parent, training.parent_weights = parent.entry, parent.weights
+                training.parent_seen = parent.seen
             if tensorboard:
                 training.on_metrics = held.enter_context(closing(TensorBoard(folder.path)))
             _require_learnable(training, configured)
             trained = architecture.fit(configured, training)
             record = training.record(trained)
             if rank == 0:
-                folder.publish(record, trained.weights)
+                folder.publish(record, trained.weights, training.seen_to_keep(record))
     details = dict(record.results)
     rows_seen, seconds = details.pop("rows_seen"), details.pop("seconds")
     return TrainResult(folder.path.absolute(), rows_seen, seconds, record.data_digest, details)

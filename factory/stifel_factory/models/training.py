@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.randomness import shuffled
-from stifel_factory.core.ranges import RowRange
+from stifel_factory.core.ranges import RowRange, parse_range
 from stifel_factory.dataset import Dataset
 from stifel_factory.jobs.placement import Placement
 from stifel_factory.models.folder import (
@@ -25,12 +25,14 @@ from stifel_factory.models.folder import (
     Parent,
     WeightsName,
 )
+from stifel_factory.models.seen import is_small, needs_keeping, training_problems
 from stifel_factory.scoring.scorer import Scorer
 from stifel_factory.streaming.reader import StreamingDataset
 from stifel_factory.tasks.base.capabilities import labels_of, require
 from stifel_factory.tasks.base.predictor import Predictor
 from stifel_factory.tasks.base.registry import generator_for
 from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.seen import ProblemSet
 from stifel_factory.tasks.base.task import ScoredTask, find_task
 from stifel_factory.tasks.text.task import CorpusTask
 
@@ -65,6 +67,8 @@ class Training:
     watched: Mapping[str, Dataset] = field(default_factory=dict)
     on_metrics: Callable[[Mapping[str, Any]], None] = lambda metrics: None
     """Is called with each line of the metrics."""
+    parent_seen: ProblemSet | None = None
+    _own_problems: dict[str, ProblemSet] = field(default_factory=dict)
     _began: float = field(default_factory=time.monotonic)
     _last_saved: float = field(default_factory=time.monotonic)
     _metrics_bytes: int = 0
@@ -208,6 +212,21 @@ class Training:
             results=results,
             parent=self.parent,
         )
+
+    def seen_to_keep(self, record: ModelRecord) -> ProblemSet | None:
+        """Return the problems of all stages that no built-in generator can make again, if known."""
+        *earlier, own = record.stages
+        if any(map(needs_keeping, earlier)) and not self.parent_seen:
+            return None
+        if not needs_keeping(own):
+            return self.parent_seen
+        if not is_small(own):
+            return None
+        if own.digest not in self._own_problems:
+            shards = map(self.dataset.shard, range(parse_range(own.range).shard_count))
+            self._own_problems = {own.digest: training_problems(shards, own.recipe)}
+        parts = filter(None, [self.parent_seen, self._own_problems[own.digest]])
+        return ProblemSet(part.hashes for part in parts)
 
     def abandon(self) -> None:
         """Let a job with other settings take the folder."""

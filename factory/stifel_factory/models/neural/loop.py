@@ -204,7 +204,8 @@ class Loop:
             trained = self._network.eval().trained(so_far | {"loss": self._state["loss"], **scores})
             self._network.train()
             name = str(step).zfill(len(str(self._settings.steps)))  # so that they sort
-            training.folder.keep(name, training.record(trained), trained.weights)
+            record = training.record(trained)
+            training.folder.keep(name, record, trained.weights, training.seen_to_keep(record))
 
     def _validate(self, step: int) -> dict[str, float]:
         seed_step(self._device, 0)  # the same windows each time, and on every rank
