@@ -10,6 +10,7 @@ from stifel_factory.core.sources import record_sources
 
 if TYPE_CHECKING:
     from stifel_factory.core.errors import DataError, FactoryError, UsageError
+    from stifel_factory.evaluation.compare import compare
     from stifel_factory.evaluation.evaluate import evaluate
     from stifel_factory.evaluation.explain import explain
     from stifel_factory.evaluation.grader import grader
@@ -50,6 +51,7 @@ __all__ = [
     "attack",
     "build",
     "collate",
+    "compare",
     "evaluate",
     "explain",
     "export",
@@ -78,6 +80,7 @@ _HOMES = {
     "keygen": "shards.signature",
     "triples": "tasks.triples.stifel",
     "verify": "jobs.verify",
+    "compare": "evaluation.compare",
     "evaluate": "evaluation.evaluate",
     "explain": "evaluation.explain",
     "grader": "evaluation.grader",

@@ -14,6 +14,7 @@ from stifel_factory import __version__
 from stifel_factory.cli import (
     build,
     common,
+    compare,
     evaluate,
     explain,
     export,
@@ -42,6 +43,7 @@ _COMMANDS = (
     importing,
     train,
     evaluate,
+    compare,
     predict,
     explain,
     run,
