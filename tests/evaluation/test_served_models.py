@@ -82,7 +82,7 @@ def test_a_model_that_goes_on_from_text_is_read_by_its_line(server, sums):
 def test_replies_that_are_cut_off_or_empty_are_counted(server, sums):
     server.reply = lambda question: ("1" if "100+" in question else None, "length")
     scores = evaluate(MODEL, sums, max_tokens=3)
-    assert (scores["cut_off"], scores["unreadable"], scores["rows"]) == (12, 11, 12)
+    assert (scores["cut_off"], scores["unreadable"], scores["rows"]) == (12, 12, 12)
     assert {request["max_tokens"] for request in server.requests} == {3}
 
 
@@ -319,7 +319,7 @@ def test_in_a_run_file_beside_a_rule(server, tmp_path):
 @pytest.mark.parametrize(
     ("generator", "options", "message"),
     [
-        ("pendulum", {}, "cannot be scored on pendulum"),
+        ("pendulum", {}, "this is pendulum data"),
         ("hnd", {"examples": 1}, "has no splits"),
         ("hnd", {"template": "{a} {b}?"}, "must have {c}"),
         ("hnd", {"max_tokens": 0}, "max_tokens=0"),

@@ -1,12 +1,15 @@
 """Commands whose flags are made from the fields of an options class, which declares each once."""
 
-from collections.abc import Callable, Iterator
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, get_origin
 
 import click
 
 from stifel_factory.cli import common
+from stifel_factory.core.errors import UsageError, shorten
 
 if TYPE_CHECKING:
     from stifel_factory.core.options import Options
@@ -47,6 +50,8 @@ def _flags_of(kind: "type[Options]") -> Iterator[click.Option]:
             how["is_flag"] = True
         elif field.annotation == bool | None:
             switch += f"/--no-{switch[2:]}"
+        elif flag.takes_json:
+            how = {"multiple": True, "callback": _parse_json_pairs}
         elif get_origin(field.annotation) is dict:
             how = {"multiple": True, "callback": lambda *given: common.parse_pairs(*given) or None}
         elif get_origin(field.annotation) is tuple:
@@ -55,3 +60,20 @@ def _flags_of(kind: "type[Options]") -> Iterator[click.Option]:
             how["callback"] = lambda context, option, text: text and text.replace("\\n", "\n")
         text = " ".join((field.description or "").split())
         yield click.Option([switch, name], metavar=flag.metavar or None, help=text, **how)
+
+
+def _parse_json_pairs(
+    context: click.Context, option: click.Parameter, pairs: Sequence[str]
+) -> dict[str, Any] | None:
+    """A bare word needs no quotes, which a shell would take off anyway."""
+    values = {}
+    for name, text in common.parse_pairs(context, option, pairs).items():
+        try:
+            values[name] = json.loads(text)
+        except (ValueError, RecursionError):
+            if not re.fullmatch(r"(?!(?:True|False|None)$)[A-Za-z][\w-]*", text):
+                raise UsageError(
+                    f"In {option.opts[0]} {name}, {shorten(text)!r} is not JSON."
+                ) from None
+            values[name] = text
+    return values or None

@@ -1,5 +1,6 @@
 """The tables that `eval` prints: for a dataset, by scale, and by length."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,13 @@ def score_lines(result: Scores | SuiteScores[Any], brief: bool) -> list[str]:
     first = next(iter(tests_by_name(result).values()))
     if first.language_model or first.reading not in (None, "whole"):
         notes.append(f"Answers were found by --reading {first.reading}.")
+    # A grid's diagonal is the suites by length over again.
+    tests = {id(test): test for test in tests_by_name(result).values()}.values()
+    if usage := sum((Counter(test.usage) for test in tests), Counter[str]()):
+        notes.append(
+            f"The prompts took {usage['prompt_tokens']:,} tokens, "
+            f"and the replies {usage['completion_tokens']:,}."
+        )
     return [*table, "", *map(common.one_line, notes)] if notes else table
 
 
@@ -63,11 +71,12 @@ def _by_length(result: SuiteScores[Any]) -> list[str]:
 
 
 def _breakdown(scores: Scores) -> dict[str, str]:
-    """Return the accuracy of each group, and of each value of the columns of --by."""
+    """Return the accuracy of each group and of each value of --by, and that of the samples."""
     parts = dict(scores.groups)
     for column, values in (scores.by or {}).items():
         parts |= {f"{column} {value}": part for value, part in values.items()}
-    return {name: part.line(name).value for name, part in parts.items()}
+    shares = {name: part.accuracy for name, part in parts.items()} | scores.sample_shares()
+    return {name: share_line(name, share).value for name, share in shares.items()}
 
 
 def _notes_of(suites: Mapping[str, Scores]) -> list[str]:

@@ -38,6 +38,8 @@ class Flag:
     """The flag, if it is not named after the option."""
     escapes: bool = False
     """Whether a typed \\n stands for a line break."""
+    takes_json: bool = False
+    """Whether the value in a typed KEY=VALUE is JSON."""
 
 
 class OptionHelp(NamedTuple):

@@ -161,7 +161,8 @@ class _Evaluation:
         if self._model.label not in (None, label):
             log.info("The model learned %s, and is scored against %s.", self._model.label, label)
         reading, by = self._model.reading_for(task), self._options.by
-        return Scorer(task, recipe, label, reading, seen, by, with_loss=True, write=self._write)
+        scorer = Scorer(task, recipe, label, reading, seen, by, with_loss=True, write=self._write)
+        return replace(scorer, samples=self._model.generation.samples)
 
     def _predictor(self, task: ScoredTask, label: str | None) -> Predictor:
         if self._workers:
@@ -180,13 +181,14 @@ def _on_suite(scorer: Scorer, predictor: Predictor, suite: Suite) -> Scores:
     predictor = _with_examples(predictor, partial(examples_beside, suite.recipe))
     scores = score_rows(replace(scorer, write=scorer.write and write_named), rows := suite.rows())
     scores = replace(scores, digest=content_digest(rows))
-    return suite.complete(scores, partial(score_rows, replace(scorer, write=None)))
+    scores = suite.complete(scores, partial(score_rows, replace(scorer, write=None)))
+    return replace(scores, usage=predictor.usage()) if isinstance(predictor, Prompted) else scores
 
 
 def _with_progress(
     scorer: Scorer, predictor: Predictor, tables: Iterable[pa.Table], title: str, rows: int
 ) -> Scores:
-    with Progress(title, rows) as progress:
+    with Progress(title, rows * scorer.samples) as progress:
         return scorer.score(predictor, tables, progress.advance)
 
 

@@ -41,6 +41,8 @@ def prediction(
     given = {name: value for name, value in generation.items() if value is not None}
     loaded = load_model(model, device=device)
     loaded = loaded.with_generation(parse_options(GenerationConfig, given, "predict"))
+    if loaded.generation.samples > 1:
+        raise UsageError("predict shows one reply. For several samples a row, use eval.")
     recipe, typed = loaded.recipe, " ".join(words)
     if generator:
         recipe = find_generator(generator).configure(options or {}).recipe

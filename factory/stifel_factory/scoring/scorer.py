@@ -38,6 +38,8 @@ class Scorer:
     with_loss: bool = False
     write: Callable[[pa.Table], None] | None = None
     """Is given each batch of rows with its predictions."""
+    samples: int = 1
+    """The replies that a language model gives to each row."""
 
     def require_grader(self) -> None:
         """Refuse rows whose generator has a `score` that is not loaded."""
@@ -52,11 +54,19 @@ class Scorer:
         """Score the predictor on rows as they are stored."""
         grader = grader_for(self.task, self._context)
         aggregator, loss = self.task.aggregator(self._context), Loss()
-        totals = Totals(self.recipe, self.seen, self.by, isinstance(predictor, Prompted))
-        for stored in _batches(tables):
+        prompted = predictor if isinstance(predictor, Prompted) else None
+        totals = Totals(self.recipe, self.seen, self.by, bool(prompted), self.samples)
+        for stored in _batches(tables, _BATCH_ROWS // self.samples):
             totals.require_columns(stored)
             rows = self.task.standardise(stored, self.recipe)
-            replies = ask(predictor, self.task, rows, advance)
+            if prompted and self.samples > 1:
+                inputs = rows.select(self.task.inputs)
+                replies = prompted.answer_counting(inputs, advance, self.samples)
+                replies = _whole_rows(replies, self.samples)
+                repeated = np.arange(len(rows)).repeat(self.samples)
+                rows, stored = rows.take(repeated), stored.take(repeated)
+            else:
+                replies = ask(predictor, self.task, rows, advance)
             scorable = scorable_flags(replies)
             totals.add_unscorable(replies[~scorable].tolist())
             grades = Grades(np.zeros(0), np.zeros(0))
@@ -83,13 +93,14 @@ class Scorer:
                 cross_entropy_rows=loss.rows or None,
                 reading=self.reading,
                 unreadable=shared.unreadable if self.reading else None,
-                language_model=predictor.metadata() if isinstance(predictor, Prompted) else None,
+                language_model=prompted.metadata() if prompted else None,
+                usage=prompted.usage() if prompted else None,
             )
         )
 
     @property
     def _context(self) -> ScoringContext:
-        return ScoringContext(self.recipe, self.label, self.reading)
+        return ScoringContext(self.recipe, self.label, self.reading, self.samples)
 
     def _prediction_columns(
         self, replies: Answers, scorable: Flags, grades: Grades
@@ -101,7 +112,8 @@ class Scorer:
             predictions = pa.array(list(map(str, replies)), pa.string(), mask=~scorable)
         else:
             predictions = pa.array(np.where(scorable, replies, 0).astype(float), mask=~scorable)
-        return {
+        sample = {"sample": pa.array(np.arange(len(replies)) % self.samples + 1)}
+        return (sample if self.samples > 1 else {}) | {
             "prediction": predictions,
             "correct": pa.array(scores == 1, mask=~scorable),
             "score": pa.array(scores, mask=~scorable),
@@ -131,12 +143,20 @@ def scorable_flags(replies: Answers) -> Flags:
     return np.array([not isinstance(reply, Unscorable) for reply in replies], bool)
 
 
+def _whole_rows(replies: Answers, samples: int) -> Answers:
+    """Make all samples of a row unscorable if one is, so that every row weighs the same."""
+    for row in (rows := replies.reshape(-1, samples)):
+        if missing := [reply for reply in row if isinstance(reply, Unscorable)]:
+            row[:] = missing[0]
+    return rows.reshape(-1)
+
+
 def _with_columns(rows: pa.Table, added: dict[str, pa.Array]) -> pa.Table:
     own = {f"row_{name}" if name in added else name: rows[name] for name in rows.column_names}
     return pa.table(own | added)
 
 
-def _batches(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _batches(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
     for table in tables:
-        for start in range(0, table.num_rows, _BATCH_ROWS):
-            yield table.slice(start, _BATCH_ROWS)
+        for start in range(0, table.num_rows, size):
+            yield table.slice(start, size)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -9,10 +10,11 @@ import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError, unknown
 from stifel_factory.core.recipe import Recipe
+from stifel_factory.scoring.samples import SampleTotals
 from stifel_factory.tasks.base.grading import Grades
 from stifel_factory.tasks.base.predictor import Answers, FailedRequest, Unscorable
 from stifel_factory.tasks.base.replies import CutOff
-from stifel_factory.tasks.base.scores import Accuracy, Scores, Tally
+from stifel_factory.tasks.base.scores import Scores, Tally
 from stifel_factory.tasks.base.seen import ProblemSet
 from stifel_factory.tasks.base.sources import problems_of
 
@@ -23,10 +25,13 @@ _MAX_VALUES_A_COLUMN = 10_000
 
 
 class Totals:
-    def __init__(self, recipe: Recipe, seen: Seen, by: Sequence[str], prompted: bool) -> None:
+    def __init__(
+        self, recipe: Recipe, seen: Seen, by: Sequence[str], prompted: bool, samples: int
+    ) -> None:
         """`prompted` says that the model is a language model, whose replies we cut off."""
         self._recipe, self._seen, self._prompted = recipe, seen, prompted
-        self._tally, self._by = Tally(), {column: Tally() for column in by}
+        self._tally, self._by = Tally(samples), {column: Tally(samples) for column in by}
+        self._samples, self._by_sample = samples, SampleTotals(samples)
         self._unscorable: Counter[str] = Counter()
         self._score = 0.0
         self._failed = self._unreadable = self._cut_off = self._unfinished = 0
@@ -36,14 +41,17 @@ class Totals:
             raise unknown("column for --by", column, rows.column_names)
 
     def add_unscorable(self, replies: Sequence[Unscorable]) -> None:
-        self._unscorable.update(reply.reason for reply in replies)
-        self._failed += sum(isinstance(reply, FailedRequest) for reply in replies)
+        one_a_row = replies[:: self._samples]
+        self._unscorable.update(reply.reason for reply in one_a_row)
+        self._failed += sum(isinstance(reply, FailedRequest) for reply in one_a_row)
 
     def add(self, rows: pa.Table, replies: Answers, grades: Grades) -> None:
         right, unreadable = grades.right, grades.unreadable
         self._tally.add("all", right)
         self._score += float(grades.scores.sum())
         self._unreadable += int(unreadable.sum())
+        if self._samples > 1:
+            self._by_sample.add(grades)
         if replies.dtype == object:
             cut_off = np.array([isinstance(reply, CutOff) for reply in replies])
             self._cut_off += int(cut_off.sum())
@@ -66,17 +74,19 @@ class Totals:
 
     def scores(self) -> Scores:
         tally, failure = self._tally, self._failure()
-        right, rows, unscorable = tally.right["all"], tally.rows["all"], self._unscorable.total()
-        overall = Accuracy(accuracy=None, rows=rows, interval=None) if failure else tally["all"]
-        open_rows, every_row = unscorable + self._unfinished, rows + unscorable
+        right, replies, unscorable = tally.right["all"], tally.rows["all"], self._unscorable.total()
+        overall = replace(tally["all"], accuracy=None, interval=None) if failure else tally["all"]
+        missing = unscorable * self._samples
+        undecided, asked = missing + self._unfinished, replies + missing
+        is_sampled = self._samples > 1 and overall.accuracy is not None
         known = tally.rows["seen"] + tally.rows["unseen"]
         has_twins = "twins" in tally.rows
         return Scores(
             **vars(overall),
-            mean_score=self._score / rows if rows and not failure else None,
+            mean_score=self._score / replies if replies and not failure else None,
             unscorable=unscorable,
             unscorable_reasons=dict(self._unscorable),
-            bounds=(right / every_row, (right + open_rows) / every_row) if open_rows else None,
+            bounds=(right / asked, (right + undecided) / asked) if undecided else None,
             failure=failure,
             seen=tally["seen"],
             unseen=tally["unseen"],
@@ -86,6 +96,8 @@ class Totals:
             by={column: part.by_name() for column, part in self._by.items()} or None,
             unreadable=self._unreadable,
             cut_off=self._cut_off or None,
+            pass_at_k=self._by_sample.pass_at_k() if is_sampled else None,
+            majority=self._by_sample.majority() if is_sampled else None,
         )
 
     def _failure(self) -> str | None:

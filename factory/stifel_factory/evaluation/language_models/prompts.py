@@ -1,4 +1,4 @@
-"""From rows to what a language model is sent: a question, after any solved examples."""
+"""Words the prompt of a language model: a question, after any solved examples."""
 
 import re
 from collections.abc import Callable
@@ -8,10 +8,12 @@ import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.randomness import shuffled
+from stifel_factory.evaluation.generation import GenerationConfig
 from stifel_factory.tasks.base.capabilities import Promptable
 from stifel_factory.tasks.base.task import Row
 
 _CANDIDATES_AN_EXAMPLE = 20
+_NEVER_NEGATIVE = re.compile(r"[\d+*/()]*=")
 
 
 class SolvedExample(NamedTuple):
@@ -22,9 +24,15 @@ class SolvedExample(NamedTuple):
 
 class Prompter:
     def __init__(
-        self, task: Promptable, label: str | None, template: str | None, chat: bool
+        self,
+        task: Promptable,
+        label: str | None,
+        config: GenerationConfig,
+        chat: bool,
+        heals_tokens: bool,
     ) -> None:
-        self._task, self._label, self._template, self.chat = task, label, template, chat
+        self._task, self._label, self._config = task, label, config
+        self.chat, self._heals_tokens = chat, heals_tokens
         self._examples: list[SolvedExample] = []
         self._shown = 0
         for name in task.inputs:
@@ -36,7 +44,7 @@ class Prompter:
         return self._question({name: f"{{{name}}}" for name in self._task.inputs})
 
     def choose_examples(self, candidates: Callable[[int], pa.Table], count: int) -> None:
-        """The same for every row, and one more to stand in where a row is itself among them."""
+        """Choose examples for all rows, and a spare one for a row that is itself among them."""
         rows = candidates(_CANDIDATES_AN_EXAMPLE * (count + 1))
         rows = rows.take(shuffled(len(rows), "examples"))
         answers = self._task.written_answers(rows, self._label)
@@ -54,23 +62,41 @@ class Prompter:
     def _prompt(self, row: Row, problem: object) -> str | tuple[str, ...]:
         shown = [example for example in self._examples if example.problem != problem][: self._shown]
         if self.chat:
-            return *(turn for _, *turns in shown for turn in turns), self._question(row)
-        solved = [question + _gap(question) + answer for _, question, answer in shown]
-        return "\n".join([*solved, self._question(row)])
+            turns = (turn for _, question, answer in shown for turn in (question, answer.strip()))
+            return *turns, self._question(row)
+        questions = [*(example.question for example in shown), self._question(row)]
+        if not self._heals_tokens:
+            questions = _ending_where_tokens_end(questions)
+        solved = map(_joined, questions, (example.answer for example in shown))
+        preface = f"{self._config.system}\n\n" if self._config.system else ""
+        return preface + "\n".join([*solved, questions[-1]])
 
     def _question(self, row: Row) -> str:
-        if (template := self._template) is None:
+        if (template := self._config.template) is None:
             template = self._task.template(row, self._label, self.chat)
         # Not str.format, for a template may well have \boxed{} or JSON.
         inputs = "|".join(self._task.inputs)
         return re.sub(rf"\{{({inputs})\}}", lambda name: row[name[1]], template)
 
     def _problems(self, rows: pa.Table) -> list[object]:
-        """Equal where one row would give away the other's answer."""
+        """Return keys that are equal where one row would give away the other's answer."""
         problems = self._task.problems(rows, None)
         return list(problems.inputs if problems.twins is None else problems.twins)
 
 
-def _gap(question: str) -> str:
-    """As people space it: 1+1=2, but True OR False = True, and Answer: yes."""
-    return " " * question.endswith((" =", ":", "?"))
+def _joined(question: str, answer: str) -> str:
+    """Space a solved example as people do: 1+1=2, but True OR False = True, and Answer: yes."""
+    is_spaced = question.endswith((" ", " =", ":", "?", ".")) or answer.startswith(" ")
+    return question.rstrip(" ") + " " * is_spaced + answer.lstrip(" ")
+
+
+def _ending_where_tokens_end(questions: list[str]) -> list[str]:
+    """Reword the ends of questions for a model that must take its prompt's last token as given.
+
+    A token mostly begins with its space, and `=-` is often one token. So after a closing space or
+    `=`, a model can hardly write a minus sign. After ` =` it can.
+    """
+    questions = [question.rstrip(" ") for question in questions]
+    if all(_NEVER_NEGATIVE.fullmatch(question) for question in questions):
+        return questions
+    return [re.sub(r"(?<=[^ =])=\Z", " =", question) for question in questions]

@@ -17,41 +17,61 @@ from stifel_factory.tasks.base.scores import ScoreLine, Scores
 from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.expressions.task import ExpressionTask
 from stifel_factory.tasks.text.grader import Value
+from stifel_factory.tasks.text.reading import NUMBERS
 from stifel_factory.tasks.text.scores import CorpusAggregator, CorpusScores
 
 _LARGEST_ERROR = 10**300
+_SPARE_DIGITS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class ArithmeticScores(CorpusScores):
     mean_absolute_error: float | None
+    runaway: int | None = None
+    """The answers that are far longer than any number of their row. They have no error's size."""
 
     @property
     def error(self) -> float | None:
         return self.mean_absolute_error
 
     def own_lines(self) -> list[ScoreLine]:
-        return [] if self.error is None else [ScoreLine("mean absolute error", f"{self.error:.4g}")]
+        lines = (
+            [] if self.error is None else [ScoreLine("mean absolute error", f"{self.error:.4g}")]
+        )
+        if self.runaway:
+            lines.append(ScoreLine("runaway, and not in that mean", "", rows=f"{self.runaway:,}"))
+        return lines
 
 
 class ArithmeticAggregator(CorpusAggregator):
-    _error = _without_error = 0
+    _error = _without_error = _runaway = 0
 
     def digits(self, value: Value) -> str:
         """Return the digits with the units first. A minus sign is the last."""
         return str(value)[::-1]
 
-    def add_wrong(self, value: Value | None, truth: Value) -> None:
-        super().add_wrong(value, truth)
-        if isinstance(value, int) and isinstance(truth, int):
-            self._error += min(abs(value - truth), _LARGEST_ERROR)
-        else:
+    def add_wrong(self, value: Value | None, truth: Value, prompt: str) -> None:
+        super().add_wrong(value, truth, prompt)
+        if not (isinstance(value, int) and isinstance(truth, int)):
             self._without_error += 1
+        elif _has_run_away(value, truth, prompt):
+            self._runaway += 1
+        else:
+            self._error += min(abs(value - truth), _LARGEST_ERROR)
 
     def scores(self, shared: Scores) -> ArithmeticScores:
-        rows = shared.rows - self._without_error
-        error = self._error / rows if rows else None
-        return ArithmeticScores(**vars(super().scores(shared)), mean_absolute_error=error)
+        answers = shared.rows * self._samples - self._without_error - self._runaway
+        return ArithmeticScores(
+            **vars(super().scores(shared)),
+            mean_absolute_error=self._error / answers if answers else None,
+            runaway=self._runaway or None,
+        )
+
+
+def _has_run_away(value: int, truth: int, prompt: str) -> bool:
+    """Whether a model has kept writing digits. One such answer would swamp the mean error."""
+    length = len(str(abs(value))) - _SPARE_DIGITS
+    return length > len(str(abs(truth))) and not re.search(rf"(?<!\d)\d{{{length}}}", prompt)
 
 
 class ArithmeticLines(ExpressionTask):
@@ -59,6 +79,7 @@ class ArithmeticLines(ExpressionTask):
 
     language = LANGUAGE
     line_format = ArithmeticFormat
+    numbers = NUMBERS
 
 
 class ArithmeticTask(ArithmeticLines):
@@ -67,7 +88,7 @@ class ArithmeticTask(ArithmeticLines):
     scores_type = ArithmeticScores
 
     def aggregator(self, context: ScoringContext) -> ArithmeticAggregator:
-        return ArithmeticAggregator(self)
+        return ArithmeticAggregator(self, context.samples)
 
     def recognises(self, inputs: Sequence[str]) -> bool:
         return len(inputs) == 1 and bool(re.fullmatch(r"[\W_]*\d[\W\d_]*", inputs[0]))

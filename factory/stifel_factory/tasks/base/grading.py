@@ -23,6 +23,8 @@ class ScoringContext(NamedTuple):
     label: str | None = None
     reading: Reading | None = None
     """How an answer is found in a reply. None for a model that answers in numbers."""
+    samples: int = 1
+    """The replies to each row. An aggregator is given the row again for each of them."""
 
 
 class Grades(NamedTuple):

@@ -66,8 +66,13 @@ class LengthLimited(Protocol):
 class Prompted(Protocol):
     """Someone else's language model, which is slow and may be shown solved examples."""
 
-    def answer_counting(self, batch: pa.Table, advance: Callable[[int], None]) -> Answers:
-        """Answer, and tell `advance` of the rows as they are done."""
+    def answer_counting(
+        self, batch: pa.Table, advance: Callable[[int], None], samples: int = 1
+    ) -> Answers:
+        """Return so many replies for each row, side by side, and tell `advance` as they come."""
+
+    def usage(self) -> dict[str, int] | None:
+        """Return the tokens of all its prompts and replies so far, if they are known."""
 
     def with_examples(self, rows: Callable[[int], pa.Table]) -> Predictor:
         """Return a predictor that takes its examples from so many standardised `rows`."""

@@ -37,7 +37,8 @@ class Accuracy:
     """Wilson's, at 95%. Unlike the usual ± it does not shrink to nothing at 0% and 100%."""
 
     @staticmethod
-    def of(right: int, rows: int) -> "Accuracy":
+    def of(right: float, rows: int) -> "Accuracy":
+        """A row of several samples counts by the share of them that are right."""
         if not rows:
             return Accuracy(accuracy=None, rows=0, interval=None)
         centre = (right + _Z**2 / 2) / (rows + _Z**2)
@@ -85,6 +86,12 @@ class Scores(Accuracy):
     """The replies in which that reading finds no answer. They are wrong."""
     cut_off: int | None = None
     language_model: Json | None = None
+    usage: dict[str, int] | None = None
+    """The prompt_tokens and completion_tokens behind a language model's replies."""
+    pass_at_k: dict[str, float] | None = None
+    """With several samples a row, the chance that one of k is right."""
+    majority: float | None = None
+    """With several samples a row, the accuracy of the most frequent answer."""
 
     @property
     def heading(self) -> str:
@@ -126,12 +133,21 @@ class Scores(Accuracy):
             lines = [self.headline(), *rest]
         if self.accuracy is not None and self.mean_score not in (None, self.accuracy):
             lines.append(ScoreLine("mean score", f"{self.mean_score:.4f}"))
+        lines += [share_line(name, share) for name, share in self.sample_shares().items()]
         if self.share_seen is not None:
             lines += [self.seen.line("seen in training"), self.unseen.line("unseen")]
             lines += [self.twins.line("unseen, but a twin seen")] if self.twins else []
         for column, parts in (self.by or {}).items():
             lines += [part.line(f"{column} {value}") for value, part in parts.items()]
         return lines + self.detail_lines(brief)
+
+    def sample_shares(self) -> dict[str, float | None]:
+        """Return what a table shows of samples: pass@2, 4, 8 and so on, and the majority."""
+        if not self.pass_at_k:
+            return {}
+        samples = len(self.pass_at_k)
+        shown = (k for k in range(2, samples + 1) if k == samples or k.bit_count() == 1)
+        return {f"pass@{k}": self.pass_at_k[str(k)] for k in shown} | {"majority": self.majority}
 
     def notes(self, brief: bool) -> list[str]:
         """Return what stands under the table."""
@@ -145,9 +161,10 @@ class Scores(Accuracy):
 
 
 class Tally:
-    """Counts the rows and the right answers of named groups."""
+    """Counts the rows and the right answers of named groups. Each row is added `samples` times."""
 
-    def __init__(self) -> None:
+    def __init__(self, samples: int = 1) -> None:
+        self._samples = samples
         self.rows: Counter[Hashable] = Counter()
         self.right: Counter[Hashable] = Counter()
 
@@ -160,7 +177,7 @@ class Tally:
             self.add(value, right[rows])
 
     def __getitem__(self, group: Hashable) -> Accuracy:
-        return Accuracy.of(self.right[group], self.rows[group])
+        return Accuracy.of(self.right[group] / self._samples, self.rows[group] // self._samples)
 
     def by_name(self) -> dict[str, Accuracy]:
         """Return every group, with numbers in the order of their size."""

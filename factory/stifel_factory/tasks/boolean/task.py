@@ -16,7 +16,6 @@ from stifel_factory.tasks.boolean.language import LANGUAGE
 from stifel_factory.tasks.boolean.lines import BooleanFormat
 from stifel_factory.tasks.expressions.task import ExpressionTask
 from stifel_factory.tasks.text.grader import AnswerReader
-from stifel_factory.tasks.text.reading import Notation
 from stifel_factory.tasks.text.scores import CorpusAggregator, CorpusScores
 
 # The study's seven, by the symbols of a prompt. Its own AND/OR filter also matched NAND and NOR.
@@ -41,9 +40,9 @@ class BooleanScores(CorpusScores):
 
 
 class BooleanAggregator(CorpusAggregator):
-    def __init__(self, task: AnswerReader) -> None:
-        super().__init__(task)
-        self._subsets = Tally()
+    def __init__(self, task: AnswerReader, samples: int) -> None:
+        super().__init__(task, samples)
+        self._subsets = Tally(samples)
 
     def add(self, rows: pa.Table, replies: Answers, grades: Grades) -> None:
         super().add(rows, replies, grades)
@@ -67,10 +66,9 @@ class BooleanTask(BooleanLines):
     name = "boolean"
     generators = (Boolean,)
     scores_type = BooleanScores
-    notation = Notation(r"\b(?:true|false)\b", r"(?:n?and|[nx]?or)\b|/")
 
     def aggregator(self, context: ScoringContext) -> BooleanAggregator:
-        return BooleanAggregator(self)
+        return BooleanAggregator(self, context.samples)
 
     def recognises(self, inputs: Sequence[str]) -> bool:
         return len(inputs) == 1 and set(LANGUAGE.split(inputs[0]) or [""]) <= _WORDS

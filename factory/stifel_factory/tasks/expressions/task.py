@@ -1,5 +1,6 @@
 """The base class of corpus tasks whose prompts are expressions, and whose answers are values."""
 
+import re
 from typing import ClassVar
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from stifel_factory.tasks.expressions.lines import is_reversed, reverse_each
 from stifel_factory.tasks.expressions.twins import twin_hashes
 from stifel_factory.tasks.text.grader import Value
 from stifel_factory.tasks.text.task import CorpusTask
+from stifel_factory.tasks.text.values import result_of
 
 
 class ExpressionTask(CorpusTask):
@@ -49,6 +51,8 @@ class ExpressionTask(CorpusTask):
 
     def read_answer(self, text: str) -> Value:
         """Return the value after any steps. A plugin may store answers that are no values."""
+        if not text.isalnum():
+            text = re.sub(r"(?<=\d)\.0+\Z", "", result_of(text))
         try:
             return self.language.final_value(text)
         except ValueError:

@@ -17,6 +17,7 @@ from stifel_factory.tasks.base.predictor import Answers
 from stifel_factory.tasks.base.registry import loaded_generator
 from stifel_factory.tasks.base.replies import CutOff, Reading
 from stifel_factory.tasks.base.task import Row
+from stifel_factory.tasks.text.values import is_right
 
 Value = int | str
 """An answer as it is compared: a value of the task's language, or else text."""
@@ -52,12 +53,18 @@ class TextGrader(Grader):
     def grade(self, rows: pa.Table, answers: Answers) -> Floats:
         if self._score:
             return np.array(list(map(self._own_score, rows.to_pylist(), answers)), np.float64)
-        pairs = zip(answers, map(self._read, rows["answer"].to_pylist()), strict=True)
-        right = [answer is not None and self._read(answer) == truth for answer, truth in pairs]
-        return np.array(right, np.float64)
+        truths = map(self._read, rows["answer"].to_pylist())
+        return np.array(
+            list(map(self._is_right, answers, truths, rows["prompt"].to_pylist())), float
+        )
+
+    def _is_right(self, answer: str | None, truth: Value, prompt: str) -> bool:
+        if answer is None or isinstance(truth, int):
+            return answer is not None and self._read(answer) == truth
+        return is_right(answer, truth, prompt)
 
     def _answer(self, reply: object, prompt: str, truth: Value | None) -> str | None:
-        text = str(reply)
+        text = reply if isinstance(reply, CutOff) else str(reply)
         if self._reading == "whole" or text.isdigit():
             value: Value | None = self._read(text)
         else:

@@ -8,6 +8,7 @@ from stifel_factory.tasks.text.markup import BOX, plain_text, without_styles
 from stifel_factory.tasks.text.mentions import MentionFinder
 from stifel_factory.tasks.text.prose import read_prose
 from stifel_factory.tasks.text.thoughts import without_thoughts
+from stifel_factory.tasks.text.values import as_number
 
 _BROKEN_STEP = re.compile(r"= *\n|\n *=(?! ?=)")
 _OPENING_LABEL = re.compile(rf"\A\s*(?:{LABEL}|(?:Result|Output):)\s*", re.IGNORECASE)
@@ -68,9 +69,31 @@ NUMBERS = Notation(rf"{_SIGN}{_DECIMAL}(?!\w)", _OPERATOR)
 """For arithmetic, where 84/2 is a division that is still to be done."""
 RATIONALS = Notation(rf"{_SIGN}(?:(?:\d++ )?\d++/\d++(?![./,]\d)|{_DECIMAL})(?!\w)", _OPERATOR)
 """For word problems, where 3/4 and 1 1/2 are numbers."""
+TRUTH_VALUES = Notation(r"\b(?:true|false)\b", r"(?:n?and|[nx]?or)\b|/")
+YES_OR_NO = Notation(
+    # "No idea" is not a no, and neither is the end of "yes or no".
+    r"\b(?:yes|no(?!-\w| +(?!(?:it|this|that|they|the|because|since|or)\b)[a-z]))\b",
+    r"or\b|/",
+)
 
 
-def read_text(reply: str, reading: Reading, lines: int) -> str | None:
+def find_answer(
+    reply: str, reading: Reading, prompt: str, form: str, numbers: Notation = RATIONALS
+) -> str | None:
+    """Return the answer in a reply. Of the stored answer, `form`, only the kind matters."""
+    if numbers.is_plain_value(form):
+        return numbers.read(reply, reading, prompt)
+    if as_number(form) is not None:
+        return RATIONALS.read(reply, reading, prompt)
+    for notation in (TRUTH_VALUES, YES_OR_NO):
+        if notation.is_plain_value(form):
+            word = notation.read(reply, reading, prompt)
+            recase = str.upper if form.isupper() else str.title if form.istitle() else str.lower
+            return word and recase(word)
+    return _read_text(reply, reading, lines=form.count("\n") + 1)
+
+
+def _read_text(reply: str, reading: Reading, lines: int) -> str | None:
     """Return an answer of any characters, which is known only to have so many `lines`."""
     text = without_thoughts(reply).strip()
     if reading == "line":

@@ -61,8 +61,8 @@ class CorpusScores(Scores):
 
 
 class CorpusAggregator(Aggregator):
-    def __init__(self, task: AnswerReader) -> None:
-        self._task, self._groups = task, Tally()
+    def __init__(self, task: AnswerReader, samples: int) -> None:
+        self._task, self._samples, self._groups = task, samples, Tally(samples)
         self._read: Callable[[str], Value] = lru_cache(2**16)(task.read_answer)
         self._failures: list[dict[str, str]] = []
         self._answers_by_length: Counter[int] = Counter()
@@ -70,13 +70,16 @@ class CorpusAggregator(Aggregator):
 
     def add(self, rows: pa.Table, replies: Answers, grades: Grades) -> None:
         truths = list(map(self._read, rows["answer"].to_pylist()))
+        prompts = rows["prompt"].to_pylist()
         self._answers_by_length.update(map(len, map(self.digits, truths)))
         for row in np.flatnonzero(~grades.right).tolist():
             answer = grades.answers[row]
-            self.add_wrong(None if answer is None else self._read(answer), truths[row])
+            self.add_wrong(
+                None if answer is None else self._read(answer), truths[row], prompts[row]
+            )
             if len(self._failures) < _FAILURES_SHOWN:
                 failure = {
-                    "prompt": rows["prompt"][row].as_py(),
+                    "prompt": prompts[row],
                     "answer": str(replies[row]),
                     "exact": self._task.format(truths[row]),
                 }
@@ -88,7 +91,7 @@ class CorpusAggregator(Aggregator):
         """Return an answer's symbols, in the order in which their places are counted."""
         return value if isinstance(value, str) else ""
 
-    def add_wrong(self, value: Value | None, truth: Value) -> None:
+    def add_wrong(self, value: Value | None, truth: Value, prompt: str) -> None:
         written = self.digits(value) if value is not None and type(value) is type(truth) else ""
         self._wrong_by_digit.update(
             place
@@ -97,9 +100,10 @@ class CorpusAggregator(Aggregator):
         )
 
     def scores(self, shared: Scores) -> CorpusScores:
-        by_digit, rows = [], shared.rows
+        by_digit, replies = [], shared.rows * self._samples
         for place in range(max(self._answers_by_length, default=0)):
-            rows -= self._answers_by_length[place]
-            by_digit.append(Accuracy.of(rows - self._wrong_by_digit[place], rows))
+            replies -= self._answers_by_length[place]
+            right = replies - self._wrong_by_digit[place]
+            by_digit.append(Accuracy.of(right / self._samples, replies // self._samples))
         shared = replace(shared, groups=self._groups.by_name())
         return CorpusScores(**vars(shared), by_digit=by_digit, failures=self._failures)

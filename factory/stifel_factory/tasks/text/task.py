@@ -29,9 +29,10 @@ from stifel_factory.tasks.text.generator import TextGenerator
 from stifel_factory.tasks.text.grader import TextGrader, Value, score_function
 from stifel_factory.tasks.text.lines import LineFormat
 from stifel_factory.tasks.text.modular import Modular
-from stifel_factory.tasks.text.reading import NUMBERS, Notation, read_text
+from stifel_factory.tasks.text.reading import RATIONALS, Notation, find_answer
 from stifel_factory.tasks.text.scores import CorpusAggregator, CorpusScores
 from stifel_factory.tasks.text.twins import GeneratorWithTwins
+from stifel_factory.tasks.text.values import result_of
 
 _ROWS_SEARCHED = 100_000
 _ROWS_A_BLOCK = 5000
@@ -45,7 +46,8 @@ class CorpusTask(Interactive, Promptable, Reported):
     target = "answer"
     scores_type: ClassVar[type[CorpusScores]] = CorpusScores
     line_format: ClassVar[type[LineFormat]] = LineFormat
-    notation: ClassVar[Notation] = NUMBERS
+    numbers: ClassVar[Notation] = RATIONALS
+    """What counts as a number in a reply."""
     reading: ClassVar[Reading] = "whole"
     """How the text that a user's function returns is read by default."""
 
@@ -67,11 +69,11 @@ class CorpusTask(Interactive, Promptable, Reported):
         return TextGrader(self, context.reading or "whole", score_function(context.recipe))
 
     def aggregator(self, context: ScoringContext) -> CorpusAggregator:
-        return CorpusAggregator(self)
+        return CorpusAggregator(self, context.samples)
 
     def read_answer(self, text: str) -> Value:
-        """Return an answer's value. Two answers are the same if their values are equal."""
-        return text.strip()
+        """Return an answer's value, without any working that leads to it."""
+        return text if text.isalnum() else result_of(text)
 
     def read_reply(
         self, reply: str, reading: Reading, prompt: str, truth: Value | None
@@ -79,10 +81,8 @@ class CorpusTask(Interactive, Promptable, Reported):
         """Return the answer in a reply, if it has one. `truth` tells only an answer's form."""
         if reading == "whole":
             return self.read_answer(reply)
-        if self.notation.is_plain_value(form := "" if truth is None else self.format(truth)):
-            found = self.notation.read(reply, reading, prompt)
-        else:
-            found = read_text(reply, reading, lines=form.count("\n") + 1)
+        form = "" if truth is None else self.format(truth)
+        found = find_answer(reply, reading, prompt, form, self.numbers)
         return None if found is None else self.read_answer(found)
 
     def format(self, value: Value) -> str:

@@ -6,7 +6,7 @@ from fractions import Fraction
 from stifel_factory.core.ranges import MAX_NUMBER_DIGITS
 from stifel_factory.tasks.text.markup import BOX
 
-_RESULT_LINE = re.compile(r"(?:^|\s)(?:####|The (?:final )?answer is:?) *(\S.*?)\.?\s*\Z")
+_RESULT_LINE = re.compile(r"(?:(?:^|\s)####|\nThe (?:final )?answer is:?) *+([^#\n]+?)\.?\s*\Z")
 _LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
 # A zero in front makes it a string of digits, as in a reversed number or a row of bits.
 _WHOLE = r"(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)"
@@ -19,7 +19,8 @@ _NUMBER = re.compile(
 
 def result_of(answer: str) -> str:
     """Return the result that a worked answer marks, as in `#### 63`, or else the whole answer."""
-    if marked := _RESULT_LINE.search(answer[-MAX_NUMBER_DIGITS:]):
+    marked = _RESULT_LINE.search(answer[-MAX_NUMBER_DIGITS:])
+    if marked and any(map(str.isalnum, marked[1])):  # and so no row of a maze
         answer = marked[1]
     boxes: list[str] = BOX.findall(answer)
     return (boxes[-1] if boxes else answer).strip()
@@ -41,3 +42,9 @@ def are_equal(first: str, second: str) -> bool:
         return True
     value = as_number(first)
     return value is not None and value == as_number(second)
+
+
+def is_right(answer: str, truth: str, prompt: str) -> bool:
+    """Whether an answer equals the truth, and does not just copy a fraction of the prompt."""
+    is_copied = "/" in answer + truth and answer in prompt and truth not in prompt
+    return answer == truth or (are_equal(answer, truth) and not is_copied)

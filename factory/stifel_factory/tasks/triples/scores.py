@@ -111,8 +111,9 @@ class TripleGrader(Grader):
 
 
 class TripleAggregator(Aggregator):
-    def __init__(self, label: str) -> None:
-        self._label, self._tally, self._probability = label, Tally(), 0.0
+    def __init__(self, label: str, samples: int) -> None:
+        self._label, self._samples = label, samples
+        self._tally, self._probability = Tally(samples), 0.0
         self._distinct: dict[str, _Distinct] = defaultdict(_Distinct)
 
     def add(self, rows: pa.Table, replies: Answers, grades: Grades) -> None:
@@ -139,7 +140,8 @@ class TripleAggregator(Aggregator):
             for name, seen in sorted(self._distinct.items())
         }
         attacks = [name for name in groups if name != NO_ATTACK]
-        rows, true = shared.rows - (shared.unreadable or 0), self._tally[NO_ATTACK]
+        answers = shared.rows * self._samples - (shared.unreadable or 0)
+        true = self._tally[NO_ATTACK]
         balanced, interval = (None, None) if shared.failure else self._balanced("model")
         return TripleScores(
             **vars(replace(shared, groups=groups)),
@@ -149,7 +151,7 @@ class TripleAggregator(Aggregator):
             rule_gap_balanced_accuracy=self._balanced("rule:gap")[0],
             true_triple_rate=true.accuracy,
             true_triple_rate_interval=true.interval,
-            mean_probability=self._probability / rows if rows else None,
+            mean_probability=self._probability / answers if answers else None,
             classes={str(c).lower(): self._tally["model", c] for c in (True, False)},
             worst_attack=min(attacks, key=lambda name: groups[name].accuracy or 0, default=None),
         )

@@ -81,7 +81,7 @@ class TriplesTask(LabelledSides, Scaled, Explainable, Promptable, Interactive, R
         return TripleGrader(context.label or self.target, context.reading)
 
     def aggregator(self, context: ScoringContext) -> TripleAggregator:
-        return TripleAggregator(context.label or self.target)
+        return TripleAggregator(context.label or self.target, context.samples)
 
     def suites_by_scale(self, options: SuiteOptions, trained_on: Recipe | None) -> list[Suite]:
         return suites_by_scale(options, trained_on)

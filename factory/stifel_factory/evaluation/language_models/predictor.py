@@ -1,0 +1,128 @@
+"""The predictor of a language model: it turns rows into requests, and completions into replies."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from stifel_factory.core.progress import log
+from stifel_factory.evaluation.generation import GenerationConfig
+from stifel_factory.evaluation.language_models.backend import Completion, Request
+from stifel_factory.evaluation.language_models.client import Client
+from stifel_factory.evaluation.language_models.prompts import Prompter
+from stifel_factory.tasks.base.capabilities import Promptable
+from stifel_factory.tasks.base.predictor import Answers, Predictor, Unscorable
+from stifel_factory.tasks.base.replies import CutOff, Reading
+from stifel_factory.tasks.base.scores import Json
+from stifel_factory.tasks.text.thoughts import without_thoughts
+
+_TOKENS_STEP = 32
+_TOKENS_FOR_PROSE = 224
+_TOKENS_FOR_THOUGHTS = 8192
+
+
+class LanguagePredictor(Predictor):
+    def __init__(
+        self,
+        client: Client,
+        config: GenerationConfig,
+        task: Promptable,
+        label: str | None,
+        reading: Reading,
+    ) -> None:
+        self._client, self._config, self._reading = client, config, reading
+        self._task, self._label = task, label
+        client.backend.check_fields(config.request)
+        chat = client.backend.chats(config.chat)
+        self._prompter = Prompter(task, label, config, chat, client.backend.heals_tokens)
+        self._temperature = (
+            1.0 if config.temperature is None and config.samples > 1 else config.temperature
+        )
+        self._drawn: Counter[int] = Counter()  # the samples so far, by the hash of their prompt
+        self._usage: Counter[str] | None = Counter()
+        self._server_chose_temperature = False
+
+    def with_examples(self, rows: Callable[[int], pa.Table]) -> Predictor:
+        fresh = LanguagePredictor(
+            self._client, self._config, self._task, self._label, self._reading
+        )
+        if self._config.examples:
+            fresh._prompter.choose_examples(rows, self._config.examples)
+        return fresh
+
+    def metadata(self) -> Json:
+        return self._client.backend.metadata() | {
+            "chat": self._prompter.chat,
+            "template": self._prompter.template,
+            "temperature": None if self._server_chose_temperature else self._temperature or 0,
+            **self._config.model_dump(
+                include={"system", "examples", "max_tokens", "samples", "request"}
+            ),
+        }
+
+    def usage(self) -> dict[str, int] | None:
+        return dict(self._usage) if self._usage else None
+
+    def answer(self, batch: pa.Table) -> Answers:
+        return self.answer_counting(batch, lambda replies: None)
+
+    def answer_counting(
+        self, batch: pa.Table, advance: Callable[[int], None], samples: int = 1
+    ) -> Answers:
+        requests = list(self._requests(batch, samples))
+        wanted, config = Counter(requests), self._config
+        replies: dict[Request, str | Unscorable] = {}
+        longer: dict[Request, Request] = {}  # the first request, by its second attempt
+
+        def on_reply(sent: Request, reply: Completion | Unscorable) -> None:
+            if isinstance(reply, Completion):
+                self._count(reply)
+                if sent not in longer and self._needs_more_tokens(reply):
+                    longer[sent._replace(max_tokens=sent.max_tokens + _TOKENS_FOR_THOUGHTS)] = sent
+                    return
+            replies[request := longer.get(sent, sent)] = self._as_reply(reply)
+            advance(wanted[request])
+
+        self._client.complete(list(wanted), config.batch_size, config.cache, on_reply)
+        if longer:
+            log.info("%s replies were cut off after thinking, and get more tokens.", len(longer))
+            self._client.complete(list(longer), config.batch_size, config.cache, on_reply)
+        return np.array([replies[request] for request in requests], object)
+
+    def _requests(self, batch: pa.Table, samples: int) -> Iterator[Request]:
+        system = self._config.system if self._prompter.chat else None
+        extra = json.dumps(self._config.request, sort_keys=True)
+        for prompt, row in zip(self._prompter.prompts(batch), batch.to_pylist(), strict=True):
+            limit, first = self._max_tokens(sum(map(len, row.values()))), 0
+            if self._temperature:  # rows with one prompt must not share their luck
+                first = self._drawn[hash(prompt)]
+                self._drawn[hash(prompt)] += samples
+            for sample in range(first, first + samples):
+                yield Request(prompt, limit, system, self._temperature, sample, extra)
+
+    def _max_tokens(self, characters: int) -> int:
+        """By default, enough to repeat the inputs and answer. Steps let rows share a batch."""
+        tokens = _TOKENS_STEP * math.ceil(2 * characters / _TOKENS_STEP + 0.25)
+        return self._config.max_tokens or tokens + _TOKENS_FOR_PROSE * (self._reading != "line")
+
+    def _needs_more_tokens(self, reply: Completion) -> bool:
+        """Whether thoughts have used up a limit that the user did not choose."""
+        is_chosen = self._config.max_tokens or "max_completion_tokens" in self._config.request
+        return reply.has_thoughts and not is_chosen and isinstance(self._as_reply(reply), CutOff)
+
+    def _count(self, reply: Completion) -> None:
+        self._server_chose_temperature |= reply.temperature is None
+        if reply.prompt_tokens is None or reply.completion_tokens is None:
+            self._usage = None  # a part would pass for the whole
+        elif self._usage is not None:
+            self._usage["prompt_tokens"] += reply.prompt_tokens
+            self._usage["completion_tokens"] += reply.completion_tokens
+
+    def _as_reply(self, reply: Completion | Unscorable) -> str | Unscorable:
+        if isinstance(reply, Unscorable):
+            return reply
+        line_ended = self._reading == "line" and "\n" in without_thoughts(reply.text).lstrip()
+        return CutOff(reply.text) if reply.reached_limit and not line_ended else reply.text
