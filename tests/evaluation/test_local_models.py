@@ -1,13 +1,16 @@
 """`hf:` on folders of tiny random networks, which need no download."""
 
 import json
+import math
+import re
+from itertools import pairwise
 
 import pytest
 import torch
 import transformers as hf
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
-from stifel_factory import UsageError, evaluate, load_model, run
+from stifel_factory import UsageError, evaluate, import_file, load_model, run
 from stifel_factory.evaluation.generation import GenerationConfig
 
 pytestmark = pytest.mark.slow
@@ -20,6 +23,12 @@ CONTEXT = 16
 @pytest.fixture(autouse=True)
 def own_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="module")
+def sums(tmp_path_factory):
+    (file := tmp_path_factory.mktemp("sums") / "sums.txt").write_text("3+4=7\n")
+    return import_file(file, file.with_name("data"), split="test").path
 
 
 def save(folder, kind=hf.GPT2LMHeadModel, seed=0, **generation):
@@ -43,10 +52,9 @@ def save(folder, kind=hf.GPT2LMHeadModel, seed=0, **generation):
     return network
 
 
-def replies(folder, **generation):
-    return load_model(f"hf:{folder}", device="cpu").with_generation(GenerationConfig(**generation))(
-        PROMPTS
-    )
+def replies(folder, prompts=PROMPTS, **generation):
+    model = load_model(f"hf:{folder}", device="cpu")
+    return model.with_generation(GenerationConfig(**generation))(prompts)
 
 
 def greedy(network, prompt, most):
@@ -122,3 +130,85 @@ def test_what_is_no_whole_model_is_refused(tmp_path):
         replies(folder)
     with pytest.raises(UsageError, match="There is no folder"):
         replies(tmp_path / "typo")
+
+
+def save_bigram(folder, odds, special=(), chat_template=None):
+    """A GPT-2 whose next token depends on its last alone: `odds` has each token's successors."""
+    symbols = list(dict.fromkeys([*SYMBOLS, *odds, *(s for row in odds.values() for s in row)]))
+    size = len(symbols)
+    sizes = {"n_embd": size, "n_layer": 0, "n_head": 1, "n_positions": 64, "vocab_size": size}
+    config = hf.GPT2Config(**sizes, eos_token_id=0, bos_token_id=0, tie_word_embeddings=False)
+    network, logits = hf.GPT2LMHeadModel(config), torch.full((size, size), -30.0)
+    for i, symbol in enumerate(symbols):
+        for following, share in odds.get(symbol, {"<end>": 1}).items():
+            logits[i, symbols.index(following)] = math.log(share)
+    with torch.no_grad():
+        network.transformer.wte.weight.copy_(torch.eye(size))
+        network.transformer.wpe.weight.zero_()
+        network.transformer.ln_f.bias.fill_(1 / math.sqrt(size - 1))  # so only one input is not 0
+        network.lm_head.weight.copy_(logits.T * math.sqrt(size - 1) / size)
+    network.save_pretrained(folder)
+    pieces = Tokenizer(models.WordLevel({s: i for i, s in enumerate(symbols)}, "<end>"))
+    longest_first = sorted(map(re.escape, symbols), key=len, reverse=True)
+    pieces.pre_tokenizer = pre_tokenizers.Split(Regex("|".join(longest_first)), "isolated")
+    pieces.decoder = decoders.Fuse()
+    pieces.add_special_tokens(list(special))
+    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=pieces, eos_token="<end>")
+    tokenizer.chat_template = chat_template
+    tokenizer.save_pretrained(folder)
+
+
+def test_a_negative_answer_can_follow_an_equals_sign(tmp_path):
+    odds = {"3": {"=-": 0.9, "=": 0.1}, "4": {"9": 0.9, "=": 0.1}, "-": {"3": 1}}
+    save_bigram(tmp_path, odds | {"=-": {"2": 1}, "=": {"7": 1}})
+    assert replies(tmp_path, ["1-3=", "3+4="], max_tokens=2) == ["-2", "7"]
+
+
+@pytest.mark.parametrize(
+    ("opening", "written", "accuracy"),
+    [
+        ("", ["[THINK]", "7"], 0),
+        ("", ["[THINK]", "8", "[/THINK]", "<pad>", "7"], 1),
+        ("<think>", ["7"], 0),
+        ("<think>", ["8", "</think>", "7"], 1),
+        ("", ["<|channel|>", "analysis", "<|message|>", "7"], 0),
+    ],
+)
+def test_thoughts_are_found_though_their_marks_are_special_or_in_the_prompt(
+    tmp_path, sums, opening, written, accuracy
+):
+    odds = {last: {token: 1} for last, token in pairwise([opening or "=", *written])}
+    template = "{{ messages[-1].content }}" + opening
+    special = [token for token in odds if token[0] in "<["]
+    save_bigram(tmp_path / "net", odds, special, template)
+    scores = evaluate(f"hf:{tmp_path}/net", sums, template="{prompt}")
+    assert (scores["accuracy"], scores["unreadable"]) == (accuracy, 1 - accuracy)
+    assert scores["usage"] == {
+        "prompt_tokens": 4 + bool(opening),
+        "completion_tokens": len(written) + 1,
+    }
+
+
+def test_samples_follow_the_temperature_whatever_the_batch(tmp_path, sums):
+    save_bigram(tmp_path / "net", {"=": {"7": 0.2, "8": 0.8}})
+
+    def scores(**options):
+        return evaluate(f"hf:{tmp_path}/net", sums, cache=False, **{"samples": 400} | options)
+
+    assert scores(batch_size=400)["accuracy"] == pytest.approx(0.2, abs=0.06)
+    assert scores(batch_size=400, temperature=0.5)["accuracy"] == pytest.approx(1 / 17, abs=0.035)
+    assert scores(samples=30, batch_size=7) == scores(samples=30)
+
+
+def test_a_system_prompt_and_the_templates_options_reach_the_chat_template(tmp_path, sums):
+    template = (
+        "{% if messages[0].role == 'system' and strict %}{{ raise_exception('no system') }}"
+        "{% endif %}{{ messages[0].content }}"
+    )
+    save_bigram(tmp_path / "net", {"9": {"7": 1}}, chat_template=template)
+    model, strict = f"hf:{tmp_path}/net", {"chat_template_kwargs": {"strict": True}}
+    assert [evaluate(model, sums, system=text)["accuracy"] for text in ("9", "8")] == [1, 0]
+    with pytest.raises(UsageError, match="refuses this chat: no system"):
+        evaluate(model, sums, system="9", request=strict)
+    with pytest.raises(UsageError, match="--request top_p is for a server"):
+        evaluate(model, sums, request={"top_p": 0.5})

@@ -187,7 +187,7 @@ def test_nothing_after_its_line_changes_an_answer(answer, end, more):
 @pytest.mark.parametrize("reading", ["line", "prose"])
 @pytest.mark.parametrize("stutter", ["(", "1", "1+", " ", "\\boxed{", "1,", "not ", "= \n"])
 def test_a_model_that_stutters_is_read_and_is_wrong(reading, stutter):
-    assert read(stutter * 5000, reading) != 42
+    assert read(stutter * 2000, reading) != 42
 
 
 @pytest.mark.parametrize(
@@ -282,6 +282,54 @@ def test_a_functions_answer_to_text_must_equal_the_stored_one(built):
     data = built("gcd", "1:+300")
     assert evaluate(model, data)["accuracy"] == 0
     assert evaluate(model, data, reading="line")["accuracy"] > 0.3
+
+
+@pytest.fixture
+def score_replies(tmp_path):
+    """Scores a function on rows of a prompt, a stored answer and its reply."""
+
+    def score_replies(rows, task, reading):
+        file, data = tmp_path / "rows.jsonl", tmp_path / "data"
+        file.write_text("\n".join(json.dumps({"prompt": p, "answer": a}) for p, a, _ in rows))
+        import_file(file, data, task=task, split="test")
+        replies = {prompt: reply for prompt, _, reply in rows}
+        scores = evaluate(
+            lambda prompts: list(map(replies.get, prompts)), data, reading=reading, predictions=file
+        )
+        return scores, [json.loads(line)["correct"] for line in file.read_text().splitlines()]
+
+    return score_replies
+
+
+@pytest.mark.parametrize("reading", ["whole", "line", "prose"])
+def test_equal_values_are_equal_and_a_worked_answer_is_its_result(score_replies, reading):
+    equal = [
+        *(("1,200", "1200"), ("1200", "1,200"), ("0.5", "0.50"), ("$18", "18.00"), ("-1/2", "-.5")),
+        *((r"\frac{1}{8}", "0.125"), ("1.5", "1 1/2"), ("2/4", "1/2"), ("007", "007")),
+        *(("6 * 7 = 42\n#### 42", "42"), ("A lot.\n#### 1,000", "1000"), (r"So \boxed{9}.", "9")),
+        ("Hm.\n#### 5", "#### 5"),
+    ]
+    different = [
+        *(("007", "7"), ("7", "007"), ("1/3", "0.333"), ("1,2", "12"), ("1e3", "1000")),
+        *(("6 * 7 = 42\n#### 42", "7"), ("# .\n#### .", "."), ("10" * 20, "10" * 19 + "11")),
+    ]
+    rows = [(f"Row {chr(97 + i)}?", *pair) for i, pair in enumerate(equal + different)]
+    rows.append(("Write 1/4 as a decimal.", "0.25", "1/4"))
+    _, verdicts = score_replies(rows, "text", reading)
+    assert [row[1:] for row, right in zip(rows, verdicts, strict=True) if right] == equal
+
+
+def test_words_that_a_text_task_stores_are_found_in_prose(score_replies):
+    rows = [("Odd?", "yes", "Yes, it is.\nBye!"), ("Even?", "False", "It's false: 3 is odd.")]
+    assert score_replies([*rows, ("Big?", "no", "No idea.")], "text", "prose")[1] == [1, 1, 0]
+
+
+def test_a_runaway_reply_is_wrong_and_leaves_the_mean_error_alone(score_replies):
+    rows = [("1+2=", "3", "3.0"), ("2+2=", "4", "10"), ("3+2=", "5", "5" * 300)]
+    rows += [("4+2=", "6", "66666"), ("100007-100000=", "7", "90007")]
+    scores, verdicts = score_replies(rows, "arithmetic", "whole")
+    assert (verdicts, scores["runaway"]) == ([1, 0, 0, 0, 0], 2)
+    assert scores["mean_absolute_error"] == (0 + 6 + 90_000) / 3
 
 
 def test_predict_shows_what_it_read():

@@ -8,6 +8,7 @@ import threading
 from contextlib import suppress
 
 import pytest
+from scipy.stats import binomtest
 
 from completion_server import completion_server
 from stifel_factory import (
@@ -21,7 +22,7 @@ from stifel_factory import (
 )
 from stifel_factory.core.progress import Progress
 from stifel_factory.evaluation.predict import prediction
-from support import factory, flip_bit, start_factory, wait_until
+from support import command, factory, flip_bit, start_factory, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -84,6 +85,126 @@ def test_replies_that_are_cut_off_or_empty_are_counted(server, sums):
     scores = evaluate(MODEL, sums, max_tokens=3)
     assert (scores["cut_off"], scores["unreadable"], scores["rows"]) == (12, 12, 12)
     assert {request["max_tokens"] for request in server.requests} == {3}
+
+
+def test_the_system_prompt_the_temperature_and_further_fields_are_sent(server, sums):
+    fields = "--request top_p=0.9 --request effort=low --request 'stop=[\"5\"]'"
+    scores = command(rf"eval {MODEL} {sums} --system 'Be\nbrief.' --temperature 0.7 {fields}")
+    sent = server.requests[0]
+    assert sent["messages"][0] == {"role": "system", "content": "Be\nbrief."}
+    assert [sent[key] for key in ("temperature", "top_p", "effort", "stop")] == [
+        0.7,
+        0.9,
+        "low",
+        ["5"],
+    ]
+    assert scores["usage"] == {"prompt_tokens": 120, "completion_tokens": 36}
+    assert scores["language_model"]["request"]["top_p"] == 0.9
+    evaluate(MODEL, sums, limit=1, chat=False, system="Add.", request={"temperature": None})
+    assert re.fullmatch(r"Add\.\n\n1\d\d\+7=", server.requests[-1]["prompt"])
+    assert "temperature" not in server.requests[-1]
+    with pytest.raises(UsageError, match="is not JSON"):
+        command(f"eval {MODEL} {sums} --request stop=[5")
+
+
+def test_samples_give_pass_at_k_and_the_majority_and_intervals_count_rows(server, sums, tmp_path):
+    scripts = {  # the other eight rows are always wrong
+        "100": ["107", "107.0", "1", "2"],
+        "101": ["108", "1", "1", "2"],
+        "102": ["109", "1", "No idea", "No idea"],
+        "103": ["110"] * 4,
+    }
+    server.reply = lambda question: scripts.get(question[-6:-3], ["0"]).pop()
+    options = {"samples": 4, "cache": True, "request": {"seed": 10}}
+    scores = evaluate(MODEL, sums, predictions=tmp_path / "p.jsonl", **options)
+    assert {(r["temperature"], r["seed"]) for r in server.requests} == {
+        (1, 10 + n) for n in range(4)
+    }
+    assert (scores["rows"], scores["accuracy"], scores["unreadable"]) == (12, 8 / 48, 2)
+    passes = {"1": 2, "2": 5 / 6 + 1 / 2 + 1 / 2 + 1, "3": 1 + 3 / 4 + 3 / 4 + 1, "4": 4}
+    assert scores["pass_at_k"] == pytest.approx({k: rows / 12 for k, rows in passes.items()})
+    assert scores["majority"] == pytest.approx((1 + 0 + 1 / 2 + 1) / 12)
+    two_of_twelve = pytest.approx(list(binomtest(2, 12).proportion_ci(method="wilson")))
+    assert scores["interval"] == scores["groups"]["+"]["interval"] == two_of_twelve
+    assert {digit["rows"] for digit in scores["by_digit"]} == {12}
+    lines = lines_of(tmp_path / "p.jsonl")
+    assert [(line["prompt"], line["sample"]) for line in lines[3:5]] == [
+        (TESTS[0], 4),
+        (TESTS[1], 1),
+    ]
+    # Each sample has its own place in the cache, so more samples cost only the new ones.
+    server.reply, server.requests = add, []
+    assert evaluate(MODEL, sums, **options) == scores
+    assert evaluate(MODEL, sums, **options | {"samples": 5})["accuracy"] == pytest.approx(20 / 60)
+    assert len(server.requests) == 12
+
+
+def test_samples_of_triples_and_a_sample_that_fails(server, built):
+    data, server.reply = built("hnd", "1:+20"), lambda question: "Yes."
+    once, thrice = (evaluate(MODEL, data, samples=samples) for samples in (1, 3))
+    for key in ("rows", "balanced_accuracy_interval", "mean_probability", "classes", "groups"):
+        assert once[key] == thrice[key]
+    assert thrice["majority"] == thrice["pass_at_k"]["3"] == once["accuracy"]
+    failures = [400]
+    server.reply = lambda question: failures.pop() if failures else "Yes."
+    scores = evaluate(MODEL, data, samples=3, batch_size=1)
+    assert (scores["accuracy"], scores["rows"], scores["unscorable"]) == (None, 19, 1)
+    assert not {"pass_at_k", "majority"} & scores.keys()
+
+
+def test_rows_with_one_prompt_draw_their_own_samples(server):
+    suite = {"lengths": "1", "generator": "addition", "rows": 30}
+    evaluate(MODEL, **suite)
+    assert len(server.requests) < 30
+    server.requests = []
+    evaluate(MODEL, temperature=1, **suite)
+    assert len(server.requests) == 30
+
+
+def test_a_reasoning_model_needs_no_options(server, sums):
+    def reasons(question):
+        sent = server.requests[-1]
+        for field in {"max_tokens", "temperature"} & sent.keys():
+            return {"status": 400, "error": {"message": f"Unsupported parameter: '{field}'."}}
+        if sent["max_completion_tokens"] < 1000:
+            return None, "length"
+        thought = {"type": "thinking", "thinking": [{"type": "text", "text": "The answer is 5."}]}
+        return [thought, *({"type": "text", "text": digit} for digit in add(question))]
+
+    server.reply = reasons
+    scores = evaluate(MODEL, sums, batch_size=1)
+    assert (scores["accuracy"], scores["language_model"]["temperature"]) == (1, None)
+    assert (len(server.requests), scores["usage"]["completion_tokens"]) == (2 + 24, 3 * 24)
+    assert evaluate(MODEL, sums, batch_size=1, limit=1, samples=2)["majority"] == 1
+    assert evaluate(MODEL, sums, batch_size=1, limit=1, max_tokens=9)["accuracy"] is None
+    with pytest.raises(UsageError, match="refuses a temperature"):
+        evaluate(MODEL, sums, batch_size=1, temperature=0.5)
+
+
+@pytest.mark.parametrize(
+    ("rows", "template", "sent"),
+    [
+        ([("1+2=", "3"), ("3*4=", "12")], None, "1+2=3\n3*4="),
+        ([("1-3=", "-2"), ("3-9=", "-6")], None, "1-3 = -2\n3-9 ="),
+        (
+            [("NOT True =", " False"), ("NOT False =", " True")],
+            None,
+            "NOT True = False\nNOT False =",
+        ),
+        ([("one", " 1"), ("two", " 2")], "{prompt}: ", "one: 1\ntwo:"),
+        ([("Add 1 and 2.", "3"), ("Add 2 and 2.", "4")], None, "Add 1 and 2. 3\nAdd 2 and 2."),
+    ],
+)
+def test_text_to_go_on_from_has_single_spaces_and_ends_where_a_token_does(
+    server, tmp_path, rows, template, sent
+):
+    named = zip(rows, ("train", "test"), strict=True)
+    lines = (json.dumps({"prompt": p, "answer": a, "split": split}) for (p, a), split in named)
+    (tmp_path / "rows.jsonl").write_text("\n".join(lines))
+    data = import_file(tmp_path / "rows.jsonl", tmp_path / "data", task="text").path
+    server.reply = lambda question: " " + rows[1][1].strip()
+    assert evaluate(MODEL, data, chat=False, examples=1, template=template)["accuracy"] == 1
+    assert server.requests[0]["prompt"] == sent
 
 
 def shown(request):
@@ -247,9 +368,12 @@ def test_the_cache_is_by_all_that_a_reply_depends_on(server, sums, monkeypatch):
         "template": "{prompt}",
         "examples": 1,
         "chat": False,
+        "system": "Be brief.",
+        "temperature": 0.5,
+        "request": {"top_p": 0.5},
         "cache": False,
     }
-    assert [paid(**{name: value}) for name, value in changes.items()] == [1] * 5
+    assert [paid(**{name: value}) for name, value in changes.items()] == [1] * 8
     assert paid("openai:other") == 1
     with completion_server(add) as other:
         monkeypatch.setenv("OPENAI_BASE_URL", other.url)
@@ -277,8 +401,8 @@ def test_a_cache_that_cannot_be_written_costs_nothing(server, sums, tmp_path):
 def test_a_killed_run_goes_on_without_paying_twice(server, sums, tmp_path):
     killed = threading.Event()
     server.reply = lambda question: (len(server.requests) > 5 and killed.wait(), add(question))[1]
-    command = ["eval", MODEL, sums, "--batch-size", 1, "--template", r"Add.\n{prompt}"]
-    with start_factory(*command) as first:
+    arguments = ["eval", MODEL, sums, "--batch-size", 1, "--template", r"Add.\n{prompt}"]
+    with start_factory(*arguments) as first:
         try:
             wait_until(
                 lambda: (
@@ -289,14 +413,14 @@ def test_a_killed_run_goes_on_without_paying_twice(server, sums, tmp_path):
             first.kill()
             killed.set()
     server.requests = []
-    done = factory(*command)
+    done = factory(*arguments)
     asked = {request["messages"][0]["content"] for request in server.requests}
     assert asked == {f"Add.\n{prompt}" for prompt in TESTS[5:]}
     assert re.search(r"exact score +100", done.stdout)
     assert "--reading prose" in done.stdout
     assert "5 of 12 replies are from the cache" in done.stderr
     server.requests = []
-    printed = factory("predict", MODEL, TESTS[0], *command[-2:], "--no-cache").stdout
+    printed = factory("predict", MODEL, TESTS[0], *arguments[-2:], "--no-cache").stdout
     assert (printed.splitlines(), len(server.requests)) == (["model: 107", "exact: 107"], 1)
 
 
@@ -323,6 +447,9 @@ def test_in_a_run_file_beside_a_rule(server, tmp_path):
         ("hnd", {"examples": 1}, "has no splits"),
         ("hnd", {"template": "{a} {b}?"}, "must have {c}"),
         ("hnd", {"max_tokens": 0}, "max_tokens=0"),
+        ("hnd", {"samples": 2, "temperature": 0}, "all samples are the same"),
+        ("hnd", {"request": {"n": 2}}, "Use --samples"),
+        ("hnd", {"request": {"temperature": 1}}, "Use --temperature"),
     ],
 )
 def test_what_cannot_be_asked_is_refused_before_any_request(
