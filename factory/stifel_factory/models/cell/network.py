@@ -11,9 +11,11 @@ from stifel_factory.core.errors import UsageError
 from stifel_factory.models.cell import long_multiplication as wiring
 from stifel_factory.models.cell.long_multiplication import INPUTS, REACHABLE, DigitRows, address
 from stifel_factory.models.cell.presets import CellSettings
+from stifel_factory.models.cell.proof import prove_steps
 from stifel_factory.models.folder import Job
 from stifel_factory.models.neural.generation import require_numbers
 from stifel_factory.models.neural.network import Network
+from stifel_factory.tasks.base.domain import Domain, Proof
 from stifel_factory.tasks.base.predictor import Answers, Predictor
 
 
@@ -73,6 +75,10 @@ class Cell(Network):
             "inputs_right": int(right.sum()),
             "right_at_every_length": bool(right.all()),
         }
+
+    def prove(self, domain: Domain[Any]) -> Proof | None:
+        right = np.array(_right_step(*INPUTS))
+        return prove_steps(self._logits(INPUTS).cpu().numpy(), right.T, domain)
 
     def _outputs(self) -> DigitRows:
         """(2, inputs): the trained network's own digit and carry for every input."""

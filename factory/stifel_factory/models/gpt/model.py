@@ -14,10 +14,12 @@ from torch.nn import functional
 
 from stifel_factory.models.folder import Job
 from stifel_factory.models.gpt.positions import Abacus, Coupled, Learned, Positions, Rope, Window
+from stifel_factory.models.gpt.proof import prove_sums
 from stifel_factory.models.gpt.settings import GptSettings
 from stifel_factory.models.gpt.windowed import Windowed
 from stifel_factory.models.neural.text_network import TOKENS_AT_ONCE, TextNetwork
 from stifel_factory.models.text.profile import CorpusProfile
+from stifel_factory.tasks.base.domain import Domain, Proof
 from stifel_factory.tasks.text.lines import ABSENT, Coordinates
 
 _SHORT_LINE = 256
@@ -235,6 +237,9 @@ class GptModel(TextNetwork):
         results = super().report()
         notes = filter(None, [results.get("note"), self.gpt.positions.wires_in])
         return results | ({"note": note} if (note := " ".join(notes)) else {})
+
+    def prove(self, domain: Domain[Any]) -> Proof | None:
+        return prove_sums(self.gpt, self.settings, self.profile, domain)
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         return [weight for weight in self.gpt.blocks.parameters() if weight.ndim == 2]

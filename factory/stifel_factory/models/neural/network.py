@@ -22,6 +22,7 @@ from stifel_factory.models.neural.loop import Loop, Trainable
 from stifel_factory.models.neural.settings import LoopSettings
 from stifel_factory.models.training import Trained, Training
 from stifel_factory.tasks.base.capabilities import Labelled, require
+from stifel_factory.tasks.base.domain import Domain, Proof, Provable
 from stifel_factory.tasks.base.predictor import Answers, MultiLabel, Predictor
 
 _TOKENS_A_PASS = 1024  # in prediction, roughly
@@ -110,6 +111,10 @@ class NetworkPredictor(Predictor):
         if isinstance(self.network, MultiLabel):
             return NetworkPredictor(self.network, self.network.for_label(label))
         return self
+
+    @torch.no_grad()
+    def prove(self, domain: Domain[Any]) -> Proof | None:
+        return self.network.prove(domain) if isinstance(self.network, Provable) else None
 
 
 class Verifier(Network):

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from stifel_factory.tasks.arithmetic.addition import Addition
+from stifel_factory.tasks.arithmetic.domain import arithmetic_domain
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
 from stifel_factory.tasks.arithmetic.lines import ArithmeticFormat
 from stifel_factory.tasks.arithmetic.math import Math
+from stifel_factory.tasks.base.domain import Domain, DomainRequest
 from stifel_factory.tasks.base.grading import ScoringContext
 from stifel_factory.tasks.base.report import Metric
 from stifel_factory.tasks.base.scores import ScoreLine, Scores
@@ -89,6 +92,12 @@ class ArithmeticTask(ArithmeticLines):
 
     def aggregator(self, context: ScoringContext) -> ArithmeticAggregator:
         return ArithmeticAggregator(self, context.samples)
+
+    def domain(self, request: DomainRequest) -> Domain[Any]:
+        generator = request.generators()[0]
+        if isinstance(generator, Addition | Math) and generator.is_built_in:
+            return arithmetic_domain(generator)
+        return super().domain(request)  # a user's generator may have other rules
 
     def recognises(self, inputs: Sequence[str]) -> bool:
         return len(inputs) == 1 and bool(re.fullmatch(r"[\W_]*\d[\W\d_]*", inputs[0]))

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
+from stifel_factory.tasks.base.domain import Domain, DomainRequest
 from stifel_factory.tasks.base.grading import Grades, ScoringContext
 from stifel_factory.tasks.base.predictor import Answers
 from stifel_factory.tasks.base.report import Estimate, Metric
 from stifel_factory.tasks.base.scores import Accuracy, ScoreLine, Scores, Tally
 from stifel_factory.tasks.base.task import Row
+from stifel_factory.tasks.boolean.domain import BooleanDomain
 from stifel_factory.tasks.boolean.generator import Boolean
 from stifel_factory.tasks.boolean.language import LANGUAGE
 from stifel_factory.tasks.boolean.lines import BooleanFormat
@@ -69,6 +72,12 @@ class BooleanTask(BooleanLines):
 
     def aggregator(self, context: ScoringContext) -> BooleanAggregator:
         return BooleanAggregator(self, context.samples)
+
+    def domain(self, request: DomainRequest) -> Domain[Any]:
+        generator = request.generators()[0]
+        if isinstance(generator, Boolean) and generator.is_built_in:
+            return BooleanDomain(generator)
+        return super().domain(request)  # a user's generator may have other rules
 
     def recognises(self, inputs: Sequence[str]) -> bool:
         return len(inputs) == 1 and set(LANGUAGE.split(inputs[0]) or [""]) <= _WORDS

@@ -1,7 +1,7 @@
 """The base class of a user's own task: the user writes one example, and it makes the rows."""
 
-from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from collections.abc import Iterable, Sequence
+from typing import Annotated, ClassVar, NoReturn
 
 from pydantic import BeforeValidator, Field
 
@@ -50,6 +50,21 @@ class Example:
         return f"Example({', '.join(f'{name}={text!r}' for name, text in self.columns.items())})"
 
 
+class AnyIndex:
+    """Stands for every index in an audit. `nth` turns it into one draw, and any other use fails."""
+
+    def __init__(self, rng: Rng) -> None:
+        self._rngs = [rng]
+
+    def draw(self, count: int) -> int:
+        return self._rngs.pop().below(count)
+
+    def _refuse(self, *arguments: object) -> NoReturn:
+        raise TypeError("the index is read")
+
+    __bool__ = __eq__ = __hash__ = __repr__ = _refuse
+
+
 class TextGenerator(Generator):
     """Subclass it, declare the options as fields, write `example`, and `register` the class."""
 
@@ -78,16 +93,26 @@ class TextGenerator(Generator):
         """
         raise NotImplementedError
 
+    def probes(self, rng: Rng) -> Iterable[Example | Sequence[str | int] | str]:
+        """Optional: yield hard examples for `audit`. With `solve`, a bare prompt is enough."""
+        raise NotImplementedError
+
+    def shrink(self, prompt: str) -> Iterable[Example | Sequence[str | int] | str]:
+        """Optional: yield simpler examples or prompts than one that `audit` has found wrong."""
+        raise NotImplementedError
+
     def default_size(self) -> int:
         return _DEFAULT_SIZE
 
     def nth(self, index: int, count: int) -> int:
         """Return a number below `count`. Each comes once in the first `count` rows."""
+        if isinstance(index, AnyIndex):
+            return index.draw(count)
         return permuted((index - 1) % count, count, self.seed)
 
     def rows(self, start: int, stop: int) -> dict[str, Sequence[str]]:
         drawn = enumerate(random_bits(self.seed, "example", start, stop).tolist(), start)
-        rows = [self._columns(self.example(index, Rng(bits))) for index, bits in drawn]
+        rows = [self.columns_of(self.example(index, Rng(bits))) for index, bits in drawn]
         for row in rows:
             if uneven := row.keys() ^ rows[0].keys():
                 raise DataError(
@@ -99,6 +124,12 @@ class TextGenerator(Generator):
         return columns | {"split": list(map(self._split, rows))}
 
     def check(self, index: int, row: Row) -> bool | RowFault:
+        if not (verdict := self.check_answer(row)):
+            return verdict
+        split = self._split(row)
+        return row["split"] == split or RowFault(f"it belongs in the split {split}")
+
+    def check_answer(self, row: Row) -> bool | RowFault:
         solved = self.solve(row["prompt"])
         if self.defines("score"):
             for owner, answer in (("its own", row["answer"]), ("solve's", solved)):
@@ -106,8 +137,7 @@ class TextGenerator(Generator):
                     return RowFault(f"score gives {score} for {owner} answer {answer!r}, not 1")
         elif solved is not None and str(solved).strip() != row["answer"].strip():
             return RowFault(f"solve gives {solved!r}, not {row['answer']!r}")
-        split = self._split(row)
-        return row["split"] == split or RowFault(f"it belongs in the split {split}")
+        return True
 
     def default_range(self) -> RowRange:
         return RowRange(1, 1 + (self.size or self.default_size()))
@@ -115,7 +145,7 @@ class TextGenerator(Generator):
     def _split(self, row: Row) -> str:
         return split_of_expression(row.get("key", row["prompt"]), self.splits, self.seed)
 
-    def _columns(self, example: Example | Sequence[str | int]) -> dict[str, str]:
+    def columns_of(self, example: Example | Sequence[str | int]) -> dict[str, str]:
         if isinstance(example, Example):
             return example.columns
         fits = isinstance(example, tuple | list) and len(example) in (2, 3)

@@ -1,7 +1,7 @@
 """The base class of corpus tasks, whose rows are prompts and answers, and the task `text`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +15,7 @@ from stifel_factory.tasks.base.capabilities import (
     Reported,
     require,
 )
+from stifel_factory.tasks.base.domain import Auditable, Domain, DomainRequest
 from stifel_factory.tasks.base.formatting import three_places
 from stifel_factory.tasks.base.generator import Generator
 from stifel_factory.tasks.base.grading import GradedReply, Prediction, ScoringContext
@@ -24,6 +25,7 @@ from stifel_factory.tasks.base.report import Estimate, Metric
 from stifel_factory.tasks.base.splits import SPLITS
 from stifel_factory.tasks.base.task import ProblemHashes, Row, RowFault, hash_columns
 from stifel_factory.tasks.text.algorithms import Algorithms
+from stifel_factory.tasks.text.domain import generated_domain
 from stifel_factory.tasks.text.gcd import Gcd
 from stifel_factory.tasks.text.generator import TextGenerator
 from stifel_factory.tasks.text.grader import TextGrader, Value, score_function
@@ -38,7 +40,7 @@ _ROWS_SEARCHED = 100_000
 _ROWS_A_BLOCK = 5000
 
 
-class CorpusTask(Interactive, Promptable, Reported):
+class CorpusTask(Interactive, Promptable, Reported, Auditable):
     """A task whose models answer a prompt in text."""
 
     columns: ClassVar[tuple[str, ...]] = ("prompt", "answer", "split")
@@ -62,6 +64,9 @@ class CorpusTask(Interactive, Promptable, Reported):
             keys = hash_columns(rows["key"], salt=f"key {recipe.generator}")
         prompts = self._plain_prompts(rows["prompt"])
         return ProblemHashes(hash_columns(prompts), keys, self._twin_hashes(prompts, recipe))
+
+    def domain(self, request: DomainRequest) -> Domain[Any]:
+        return generated_domain(self, request)
 
     # Answers
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,7 @@ from stifel_factory.tasks.base.capabilities import (
     Reported,
     Scaled,
 )
+from stifel_factory.tasks.base.domain import Auditable, Domain, DomainRequest
 from stifel_factory.tasks.base.explanation import ExplainOptions, Explanation
 from stifel_factory.tasks.base.formatting import three_places
 from stifel_factory.tasks.base.grading import GradedReply, Prediction, ScoringContext
@@ -34,6 +36,7 @@ from stifel_factory.tasks.triples.definitions import (
     is_stifel,
     truth_of,
 )
+from stifel_factory.tasks.triples.domain import triple_domain
 from stifel_factory.tasks.triples.euclid import Euclid
 from stifel_factory.tasks.triples.features import features
 from stifel_factory.tasks.triples.hnd import Hnd
@@ -52,7 +55,7 @@ class LabelledSides(Labelled):
     inputs = SIDES
 
 
-class TriplesTask(LabelledSides, Scaled, Explainable, Promptable, Interactive, Reported):
+class TriplesTask(LabelledSides, Scaled, Explainable, Promptable, Interactive, Reported, Auditable):
     name = "triples"
     columns = SIDES
     target = LABELS[0]
@@ -85,6 +88,9 @@ class TriplesTask(LabelledSides, Scaled, Explainable, Promptable, Interactive, R
 
     def suites_by_scale(self, options: SuiteOptions, trained_on: Recipe | None) -> list[Suite]:
         return suites_by_scale(options, trained_on)
+
+    def domain(self, request: DomainRequest) -> Domain[Any]:
+        return triple_domain(self, request)
 
     def explain(self, predictor: Predictor, options: ExplainOptions) -> Explanation:
         from stifel_factory.tasks.triples.laws.explanation import explain  # SymPy loads slowly

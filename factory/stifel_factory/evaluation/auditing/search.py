@@ -1,0 +1,205 @@
+"""The search for wrong answers: ask a whole domain or probe it, and shrink what fails."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from stifel_factory.core.randomness import Rng, key
+from stifel_factory.evaluation.auditing.asking import Asker, Case, Graded, Size
+from stifel_factory.tasks.base.domain import Family
+
+KEPT_FAILURES = 5000
+
+_SMALL, _MUTATIONS = "small inputs", "mutations"
+_FIRST_BATCH, _LARGEST_BATCH, _LANGUAGE_MODEL_BATCH = 128, 8192, 32
+_FIRST_STEPS, _MOST_STEPS = 16, 256
+_CLOSE_KEPT = 64
+_MAX_FAMILIES = 2000  # a user's groups may be endless
+_STALE_DRAWS = 1000  # in a row, after which a family is taken to have nothing new
+_DRAWS_A_QUERY = 10
+
+
+class Search:
+    def __init__(self, asker: Asker) -> None:
+        self.asked: Counter[str] = Counter()
+        self.wrong: Counter[str] = Counter()
+        """Both are by family: the one that made an input, and each of its traits."""
+        self._asker, self._domain = asker, asker.domain
+        self._failures: dict[Size, Graded] = {}
+        self._smallest_by_family: dict[str, Graded] = {}
+        self._close: list[tuple[float, Case]] = []
+        self._origins: list[Case] = []
+        self._history = _History()
+        self._is_complete = False
+        self._has_dropped = (
+            False  # else, once complete, an input that is not a known failure is right
+        )
+
+    @property
+    def failures(self) -> list[Graded]:
+        """Return the smallest failures, in order."""
+        return [self._failures[size] for size in sorted(self._failures)[:KEPT_FAILURES]]
+
+    def try_these(self, name: str, inputs: Iterable[Any], limit: int) -> None:
+        cases = filter(self._history.is_new, self._asker.cases(inputs))
+        self._run(((name, case) for case in cases), limit)
+
+    def ask_all(self, reserve: int) -> bool:
+        """Ask the whole domain, and return whether it did.
+
+        Once something has failed, it leaves `reserve` queries for shrinking.
+        """
+        probes = (("", case) for case in self._asker.cases(self._domain.inputs()))
+        budget = self._asker.budget
+        self._is_complete = self._run(probes, budget + 1, budget - reserve)
+        return self._is_complete
+
+    def probe(self, limit: int, limit_once_wrong: int) -> None:
+        """Ask small inputs first, and then the families in turn, up to a total of queries."""
+        small = self._domain.inputs()
+        self.try_these(_SMALL, islice(small, _DRAWS_A_QUERY * limit), limit // 20)
+        families = self._domain.families()
+        weight = max(1, sum(family.weight for family in families) // 16)
+        families += [Family(_SMALL, small, weight), Family.drawn(_MUTATIONS, self._mutant, weight)]
+        self._run(self._in_turn(families, _DRAWS_A_QUERY * limit), limit, limit_once_wrong)
+
+    def starts(self, count: int) -> list[Graded]:
+        """Return failures to shrink: the smallest, and then the smallest of the worst families."""
+        by_share = sorted(self.wrong, key=lambda name: -self.wrong[name] / self.asked[name])
+        failures = self.failures
+        chosen = [*failures[:1], *map(self._smallest_by_family.__getitem__, by_share), *failures]
+        return list({one.case.size: one for one in chosen}.values())[:count]
+
+    def shrink(self, failure: Graded, limit: int) -> tuple[Graded, bool]:
+        """Step to smaller failures until none is left. Also return whether `limit` allowed that.
+
+        After a success it goes on from the same place in the list of steps, since the earlier
+        ones have just been tried in vain. It ends only after a whole pass without success.
+        """
+        passed, place = _History(), 0
+        while True:
+            steps = enumerate(islice(self._domain.steps(failure.case.given), place, None), place)
+            try:
+                found = self._first_failing(steps, failure.case.size, passed, limit)
+            except _OutOfBudgetError:
+                return failure, False
+            if found:
+                place, failure = found
+                self._keep(failure)
+            elif place:
+                place = 0
+            else:
+                return failure, True
+
+    def _first_failing(
+        self, steps: Iterator[tuple[int, Any]], below: Size, passed: "_History", limit: int
+    ) -> tuple[int, Graded] | None:
+        cases = ((place, case) for place, given in steps if (case := self._asker.case(given)))
+        smaller = (step for step in cases if step[1].size < below and step[1] not in passed)
+        size = _FIRST_STEPS
+        while batch := list(islice(smaller, max(1, min(size, limit - self._asker.queries)))):
+            places = {case.size: place for place, case in reversed(batch)}
+            wrong = [self._failures[known] for known in places if known in self._failures]
+            if not wrong and not (self._is_complete and not self._has_dropped):
+                if self._asker.queries >= limit:
+                    raise _OutOfBudgetError
+                distinct = {case.size: case for _, case in batch}
+                wrong = [one for one in self._asker.ask([*distinct.values()]) if one.score < 1]
+                for size_of_right in distinct.keys() - {one.case.size for one in wrong}:
+                    passed.is_new(distinct[size_of_right])
+            if wrong:
+                smallest = min(wrong, key=lambda one: one.case.size)
+                return places[smallest.case.size], smallest
+            size = size if self._asker.is_slow else min(2 * size, _MOST_STEPS)
+        return None
+
+    def _in_turn(self, families: Sequence[Family], draws: int) -> Iterator[tuple[str, Case]]:
+        turns = sorted(
+            ((turn + 0.5) / family.weight, number)
+            for number, family in enumerate(families)
+            for turn in range(family.weight)
+        )
+        stale = [0] * len(families)
+        while draws > 0 and min(stale) < _STALE_DRAWS:
+            for _, number in turns:
+                name, inputs, _ = families[number]
+                # Mutations wait for something to mutate, so they are never given up alone.
+                if stale[number] < _STALE_DRAWS or name == _MUTATIONS:
+                    case, draws = self._asker.case(next(inputs, None)), draws - 1
+                    stale[number] += 1
+                    if case and self._history.is_new(case):
+                        stale[number] = 0
+                        yield name, case
+
+    def _mutant(self, rng: Rng) -> Any:
+        return self._domain.mutate(rng.choice(self._origins).given, rng) if self._origins else None
+
+    def _run(
+        self, probes: Iterator[tuple[str, Case]], limit: int, limit_once_wrong: int | None = None
+    ) -> bool:
+        """Ask probes in growing batches, up to a total of queries. Return whether that was all."""
+        asker, size = self._asker, _FIRST_BATCH
+        while True:
+            stop = limit_once_wrong if self._failures and limit_once_wrong is not None else limit
+            wanted = min(_LANGUAGE_MODEL_BATCH if asker.is_slow else size, stop - asker.queries)
+            if wanted <= 0 or asker.failed_requests:
+                return False
+            if batch := list(islice(probes, wanted)):
+                families = {case.size: name for name, case in batch}
+                self._record(asker.ask([case for _, case in batch]), families)
+            if len(batch) < wanted:
+                return True
+            size = min(2 * size, _LARGEST_BATCH)
+
+    def _record(self, graded: list[Graded], families: dict[Size, str]) -> None:
+        for one in graded:
+            if (family := families[one.case.size]) != _MUTATIONS:  # they would distort the shares
+                for name in filter(None, (family, *self._domain.traits(one.case.given))):
+                    self._tally(name, one)
+            if one.score < 1:
+                self._keep(one)
+            elif doubt := self._domain.doubt(one.answer):
+                self._close.append((doubt, one.case))
+        self._close = heapq.nlargest(_CLOSE_KEPT, self._close, key=lambda close: close[0])
+        wrong = [one.case for one in self._smallest_by_family.values()]
+        self._origins = wrong or [case for _, case in self._close]
+
+    def _tally(self, name: str, one: Graded) -> None:
+        if name in self.asked or len(self.asked) < _MAX_FAMILIES:
+            self.asked[name] += 1
+            if one.score < 1:
+                self.wrong[name] += 1
+                if one.case.size <= self._smallest_by_family.get(name, one).case.size:
+                    self._smallest_by_family[name] = one
+
+    def _keep(self, failure: Graded) -> None:
+        self._failures[failure.case.size] = failure
+        if len(self._failures) > 2 * KEPT_FAILURES:
+            self._failures = {one.case.size: one for one in self.failures}
+            self._has_dropped = True
+
+
+class _OutOfBudgetError(Exception):
+    pass
+
+
+class _History:
+    """The inputs that have been asked. It starts again when it is full, which keeps memory flat."""
+
+    _CAPACITY = 2**18
+
+    def __init__(self) -> None:
+        self._hashes: set[int] = set()
+
+    def __contains__(self, case: Case) -> bool:
+        return key(*case.size) in self._hashes
+
+    def is_new(self, case: Case) -> bool:
+        """Note the case, and return whether it had not been noted before."""
+        if len(self._hashes) >= self._CAPACITY:
+            self._hashes.clear()
+        before = len(self._hashes)
+        self._hashes.add(key(*case.size))
+        return len(self._hashes) > before

@@ -1,0 +1,283 @@
+"""The domain of a TextGenerator, which is searched through the draws that `example` makes.
+
+Whatever numbers its rng returns, `example` makes a true row. So an audit can choose the draws: all
+of them in turn, extreme ones, or simpler ones than those of a failure, and it never leaves the
+domain. Hypothesis shrinks its test cases in the same way.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
+from math import prod
+from typing import Any, NamedTuple
+
+from stifel_factory.core.errors import DataError, FactoryError, shorten
+from stifel_factory.core.randomness import Rng
+from stifel_factory.core.ranges import RowRange
+from stifel_factory.tasks.base.domain import Domain, DomainRequest, Family
+from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.numbers import Numbers, blocks, mutated, simpler_numbers
+from stifel_factory.tasks.base.row_domain import RowDomain, describe_generators
+from stifel_factory.tasks.base.task import Row, RowFault, ScoredTask
+from stifel_factory.tasks.text.generator import AnyIndex, TextGenerator
+
+Choose = Callable[[int, list[int]], int]
+"""Is given a limit and the draws so far, and returns the next draw."""
+
+_MAX_DRAWS = 20_000
+_DRAWS_AFTER_REPLAY = 200  # a loop that draws until it succeeds may never do so on zeros
+_SIZE_DRAWS = 3  # the first draws of a row tend to say how many more follow
+_SMALL_LIMIT = 64
+
+
+class DrawnRow(NamedTuple):
+    row: Row
+    draws: Sequence[int] = ()
+    """The first chooses among the generators, and the second is the index if `example` reads it."""
+    limits: Sequence[int] = ()
+    length: int | None = None
+
+
+class _TooManyDrawsError(Exception):
+    pass
+
+
+class _ChosenRng(Rng):
+    def __init__(self, choose: Choose, most: int) -> None:
+        self.draws: list[int] = []
+        self.limits: list[int] = []
+        self.spans: dict[str, int] = {}
+        self._choose, self._most = choose, most
+
+    def below(self, limit: int) -> int:
+        if len(self.draws) >= self._most:
+            raise _TooManyDrawsError
+        self.draws.append(self._choose(limit, self.draws) % limit)
+        self.limits.append(limit)
+        return self.draws[-1]
+
+    def within(self, span: str) -> int:
+        self.spans.setdefault(span, drawn := super().within(span))
+        return drawn
+
+
+class TextDomain(Domain[DrawnRow | None]):
+    def __init__(self, generators: Sequence[TextGenerator]) -> None:
+        self._generators, self._first = generators, generators[0]
+        self.recipe, self.description = self._first.recipe, describe_generators(generators)
+        if self._first.defines("probes"):
+            self.description = f"{self.description[:-1]}, and its probes."
+        self._reads_index = False
+        self._first.table(RowRange(1, 2))  # a generator that cannot make a row fails here
+
+    def row(self, given: DrawnRow | None) -> Row | None:
+        return given.row if given else None
+
+    def count(self, limit: int) -> int | None:
+        """Count the sequences of draws, provided that they alone decide a row."""
+        found = 0
+        for given in self.inputs():
+            found += 1
+            if not given or self._reads_index or found > limit or prod(given.limits) > 100 * limit:
+                return None
+        return found
+
+    def inputs(self) -> Iterator[DrawnRow | None]:
+        """Yield the user's probes, and the row of every sequence of draws, as an odometer turns.
+
+        It ends with None where the row of some sequence could not be made.
+        """
+        yield from self._own_probes()
+        draws: list[int] = []
+        while given := self._replay(draws):
+            yield given
+            draws = list(given.draws)
+            while draws and draws[-1] + 1 == given.limits[len(draws) - 1]:
+                draws.pop()
+            if not draws:
+                return
+            draws[-1] += 1
+        yield None
+
+    def families(self) -> list[Family]:
+        styles = {
+            "random rows": _random,
+            "extreme draws": _extreme,
+            "repeated draws": _repeated,
+            "draws of a few values": _few_values,
+            "patterned draws": _patterned,
+        }
+        families = [Family.drawn(name, partial(self._draw, s)) for name, s in styles.items()]
+        return [Family("the generator's probes", self._own_probes(), 2), *families]
+
+    def traits(self, given: DrawnRow | None) -> Iterator[str]:
+        assert given
+        if given.length is not None:
+            yield f"length {given.length}"
+        if (group := given.row.get("group")) not in (None, f"length {given.length}"):
+            yield f"group {group}"
+
+    def steps(self, given: DrawnRow | None) -> Iterator[DrawnRow | None]:
+        assert given
+        if self._first.defines("shrink"):
+            yield from self._from_user("shrink", lambda: self._first.shrink(given.row["prompt"]))
+        yield from map(self._replay, _simpler_draws(list(given.draws)))
+
+    def mutate(self, given: DrawnRow | None, rng: Rng) -> DrawnRow | None:
+        if not (given and given.draws):
+            return None
+        draws, place = list(given.draws), rng.below(len(given.draws))
+        is_small = (limit := given.limits[place]) <= _SMALL_LIMIT
+        draws[place] = rng.below(limit) if is_small else mutated(draws[place], rng)
+        return self._replay(draws)
+
+    def require_consistent(self, row: Row) -> None:
+        generator = self._first
+        if len(self._generators) > 1 and not generator.defines("score"):
+            return  # `solve` may depend on the length, and a row does not say which it has
+        if isinstance(fault := generator.check_answer(row), RowFault):
+            raise DataError(
+                f"The generator {generator.name} contradicts itself on "
+                f"{shorten(row['prompt'])!r}: {fault.cause}."
+            )
+
+    def _draw(self, style: Callable[[Rng], Choose], rng: Rng) -> DrawnRow | None:
+        return self._make(style(rng), _MAX_DRAWS)
+
+    def _replay(self, draws: Sequence[int]) -> DrawnRow | None:
+        def choose(limit: int, done: list[int]) -> int:
+            return draws[len(done)] if len(done) < len(draws) else 0
+
+        return self._make(choose, len(draws) + _DRAWS_AFTER_REPLAY if draws else _MAX_DRAWS)
+
+    def _make(self, choose: Choose, most: int) -> DrawnRow | None:
+        rng = _ChosenRng(choose, most)
+        generator = rng.choice(self._generators)
+        rows = generator.default_range()
+        index = rng.between(rows.start, rows.stop) if self._reads_index else AnyIndex(rng)
+        try:
+            row = generator.columns_of(generator.example(index, rng))  # type: ignore[arg-type]
+        except _TooManyDrawsError:
+            return None
+        except Exception as error:
+            if self._reads_index:
+                raise _failed(generator, "example", error) from error
+            self._reads_index = True  # if that was not the cause, it fails again
+            return self._make(choose, most)
+        lengths = getattr(generator, "lengths", None)
+        length = lengths if isinstance(lengths, int) else rng.spans.get(str(lengths))
+        return DrawnRow(row, rng.draws, rng.limits, length)
+
+    def _own_probes(self) -> Iterator[DrawnRow]:
+        if not self._first.defines("probes"):
+            return iter(())
+        calls = (partial(generator.probes, Rng(0)) for generator in self._generators)
+        return chain.from_iterable(self._from_user("probes", call) for call in calls)
+
+    def _from_user(self, method: str, call: Callable[[], Iterable[Any]]) -> Iterator[DrawnRow]:
+        generator = self._first
+        try:
+            for given in call():
+                if not isinstance(given, str):
+                    yield DrawnRow(generator.columns_of(given))
+                elif (answer := generator.solve(given)) is not None:
+                    yield DrawnRow({"prompt": given, "answer": str(answer)})
+                else:
+                    raise DataError(
+                        f"The generator {generator.name} gave the bare prompt {shorten(given)!r} "
+                        f"from {method}, and solve has no answer for it. Yield (prompt, answer)."
+                    )
+        except FactoryError:
+            raise
+        except Exception as error:
+            raise _failed(generator, method, error) from error
+
+
+def generated_domain(task: ScoredTask, request: DomainRequest) -> Domain[Any]:
+    """Return the domain of a generator of which nothing is known but its code."""
+    generators = request.generators()
+    by_example = [g for g in generators if isinstance(g, TextGenerator) and not _has_own_rows(g)]
+    return TextDomain(by_example) if by_example else RowDomain(task, request)
+
+
+def _has_own_rows(generator: TextGenerator) -> bool:
+    return type(generator).rows is not TextGenerator.rows
+
+
+def _failed(generator: Generator, method: str, error: Exception) -> DataError:
+    return DataError(
+        f"The generator {generator.name} failed in {method}: {type(error).__name__}: "
+        f"{shorten(error, 200)}"
+    )
+
+
+# Styles of drawing. Each leaves some draws random, so that loops end and lengths vary.
+
+
+def _random(rng: Rng) -> Choose:
+    return lambda limit, done: rng.below(limit)
+
+
+def _extreme(rng: Rng) -> Choose:
+    ends, odds = rng.choice(((0,), (-1,), (0, -1), (0, 1, -1, -2))), rng.choice((2, 5, 20))
+    return lambda limit, done: rng.choice(ends) if _follows(rng, done, odds) else rng.below(limit)
+
+
+def _repeated(rng: Rng) -> Choose:
+    period, odds = rng.choice((1, 1, 2, 3, 0)), rng.choice((2, 5, 20))
+
+    def choose(limit: int, done: list[int]) -> int:
+        if len(done) <= _SIZE_DRAWS - 1 or not rng.below(odds):
+            return rng.below(limit)
+        return done[-period] if 0 < period <= len(done) else rng.choice(done)
+
+    return choose
+
+
+def _few_values(rng: Rng) -> Choose:
+    values = [rng.below(2**64) for _ in range(rng.between(2, 4))]
+    return lambda limit, done: rng.choice(values) if _follows(rng, done, 50) else rng.below(limit)
+
+
+def _patterned(rng: Rng) -> Choose:
+    """Draw large numbers with patterns, and small ones in rising or falling runs."""
+    step = rng.choice((1, -1))
+
+    def choose(limit: int, done: list[int]) -> int:
+        if limit > _SMALL_LIMIT:
+            numbers = Numbers(0, limit)
+            return numbers.any(rng, numbers.longest if rng.below(2) else None)
+        return done[-1] + step if done and _follows(rng, done, 10) else rng.below(limit)
+
+    return choose
+
+
+def _follows(rng: Rng, done: list[int], odds: int) -> bool:
+    return bool(rng.below(2 if len(done) < _SIZE_DRAWS else odds))
+
+
+def _simpler_draws(draws: list[int]) -> Iterator[list[int]]:
+    # A row gets shorter if a draw that is its length falls, and as many items go as it fell by.
+    for place, size in enumerate(draws[:_SIZE_DRAWS]):
+        head, rest = draws[:place], draws[place + 1 :]
+        for start, stop in blocks(len(rest)):
+            for draws_an_item in (1, 2, 3):
+                fall, extra = divmod(stop - start, draws_an_item)
+                if not extra and fall <= size:
+                    yield [*head, size - fall, *rest[:start], *rest[stop:]]
+        if size:  # or the items are the digits of large draws
+            yield [*head, size - 1, *(draw // 10 for draw in rest)]
+            yield [*head, size - 1, *(draw // 2 for draw in rest)]
+    for start, stop in blocks(len(draws)):
+        yield draws[:start] + draws[stop:]
+        yield draws[:start] + [0] * (stop - start) + draws[stop:]
+    for value in sorted({draw for draw in draws if draws.count(draw) > 1}):
+        for simpler in islice(simpler_numbers(value), _SMALL_LIMIT):
+            yield [simpler if draw == value else draw for draw in draws]
+    for place, draw in enumerate(draws):
+        before, after = draws[:place], draws[place + 1 :]
+        yield from ([*before, simpler, *after] for simpler in simpler_numbers(draw))
+        if after:
+            yield [*before, after[0], draw, *after[1:]]
+            yield [*before, max(draw - 1, 0), after[0] + 1, *after[1:]]
+            yield [*before, max(draw - 1, 0), max(after[0] - 1, 0), *after[1:]]
