@@ -8,7 +8,7 @@ from typing import Any
 
 from stifel_factory.core.errors import DataError, UsageError, unknown
 from stifel_factory.core.files import PathLike
-from stifel_factory.core.plugins import import_user_module
+from stifel_factory.core.plugins import import_user_module, is_own
 from stifel_factory.evaluation.function import FunctionPredictor
 from stifel_factory.evaluation.language_models.model import (
     load_language_model,
@@ -22,6 +22,8 @@ from stifel_factory.models.folder import ModelFolder, ModelRecord
 from stifel_factory.models.registry import preset_of
 from stifel_factory.models.training import label_of
 from stifel_factory.tasks.base.capabilities import Labelled, tasks_with
+from stifel_factory.tasks.base.generator import Generator
+from stifel_factory.tasks.base.registry import loaded_generator, register
 
 ModelLike = PathLike | Model | Callable[..., Any]
 
@@ -63,16 +65,26 @@ def _trained(folder: ModelFolder, device: str | None) -> Model:
     predictor = preset.import_architecture().load(settings, job, weights, device)
     trained_on = TrainingData(ModelFolder(folder.path.absolute()), record)
     network = find_class(job.kind) if names_a_class(job.kind) else None
-    again = partial(_on_a_worker, folder.path.absolute(), record, network, device)
+    # A model with coordinates asks the generator of one of its stages for them.
+    needed = record.stages if getattr(settings, "uses_coordinates", False) else []
+    loaded = (loaded_generator(stage.recipe) for stage in needed)
+    plugins = [type(each) for each in loaded if each and not is_own(type(each))]
+    again = partial(_on_a_worker, folder.path.absolute(), record, network, plugins, device)
     return Model(lambda task: predictor, job.recipe.task, label_of(job), trained_on, again)
 
 
 def _on_a_worker(
-    path: Path, record: ModelRecord, network: type | None, device: str | None
+    path: Path,
+    record: ModelRecord,
+    network: type | None,
+    plugins: list[type[Generator]],
+    device: str | None,
 ) -> Model:
-    """A user's class travels as an object, since a folder imports nothing."""
+    """A user's classes travel as objects, since a folder imports nothing."""
     if (folder := ModelFolder(path)).record() != record:
         raise DataError(f"A worker does not see this model at {path}. Give it the same mount.")
     if network:
         name_class(network)
+    for plugin in plugins:
+        register(plugin)
     return _trained(folder, device)
