@@ -1,5 +1,5 @@
-"""What a stored shard costs the scheduler and the client, which cannot be scaled out, and how near
-to linear they feed a hundred threads. A real scheduler on loopback; about a minute."""
+"""Measures what a shard costs the scheduler and the client, which each have one core, and how
+well they keep a hundred threads busy. It uses a real scheduler on loopback, for about a minute."""
 
 import argparse
 import asyncio

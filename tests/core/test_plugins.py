@@ -76,7 +76,7 @@ def test_a_notebook_is_known_by_what_the_class_uses(folder):
         "    def example(self, index, rng): return twice(TABLE[1][0]), own_helper.OFFSET\n"
     )
     first = digest(cell)
-    assert digest(f"\n\n{cell}OTHER = 3\n") == first
+    assert digest(f"\n\n{cell}OFFSET = 3\n") == first
     assert all(digest(cell.replace(old, "9")) != first for old in "527")
     edit(folder / "own_helper.py", "1", "2")
     unload()

@@ -185,7 +185,10 @@ def unload():
         sys.modules.pop(name, None)
 
 
-def test_workers_never_use_other_code_than_the_jobs(running, tmp_path):
+def test_workers_never_use_other_code_than_the_jobs(running, tmp_path, monkeypatch):
+    # That check starts a process for each build, and would notice the last edit before the workers.
+    monkeypatch.setattr("stifel_factory.jobs.build.require_repeatable", lambda *arguments: None)
+
     def results(out, **where):
         plugin = importlib.import_module("edited_plugin")
         rows = build("edited", "1:+20", out / "rows", **where)
@@ -206,9 +209,11 @@ def test_workers_never_use_other_code_than_the_jobs(running, tmp_path):
     assert (len(rows), len(attacked), accuracies) == (4, 4, {1.0})
 
     edit("edited_helper.py", "3", "5")  # and this process keeps what it loaded
-    for where in ({"scheduler": running}, {"workers": 2}):
-        with pytest.raises(DataError, match="its code of edited_helper is not the code that this"):
-            evaluate(sys.modules["edited_plugin"].answer, tmp_path / "first/rows", **where)
+    refusal = "its code of edited_helper is not the code that this job loaded"
+    with pytest.raises(DataError, match=refusal):
+        build("edited", "1:+20", tmp_path / "stale", scheduler=running)
+    with pytest.raises(DataError, match=refusal):
+        evaluate(sys.modules["edited_plugin"].answer, tmp_path / "first/rows", workers=2)
 
 
 def test_the_documented_tls_recipe(machine, pristine):

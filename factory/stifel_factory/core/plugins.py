@@ -1,13 +1,14 @@
 """A user's own code. It comes in only where the user names it, and never from a stored file."""
 
+import dis
 import hashlib
 import importlib
 import inspect
 import sys
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from stifel_factory.core.errors import UsageError
@@ -72,64 +73,70 @@ def code_digest(*things: object) -> str:
 
 
 def _walk(thing: Any, modules: set[str], seen: set[int], given: bool = False) -> Iterator[object]:
-    """Add the modules that `thing` comes from, and describe what it holds that has no module."""
+    """Add the modules that `thing` comes from, and yield the values and bytecode outside them."""
     if isinstance(thing, str | bytes | int | float | range):
-        yield thing
+        yield hex(thing) if isinstance(thing, int) else thing  # repr refuses long numbers
         return
     if id(thing) in seen or thing is None:
         return
     inner: list[object] = []
+    if isinstance(thing, list | dict | type | FunctionType):  # those that may contain themselves
+        seen.add(id(thing))
     if isinstance(thing, tuple | list):
         inner = list(thing)
     elif isinstance(thing, set | frozenset):
         inner = sorted(thing, key=repr)
     elif isinstance(thing, dict):
-        seen.add(id(thing))
         inner = [*thing, *thing.values()]
     elif isinstance(thing, CodeType):
         inner = [thing.co_code, thing.co_names, thing.co_consts]
     elif isinstance(thing, partial):
         yield from _walk(thing.func, modules, seen, given)
         inner = [thing.args, thing.keywords]
-    elif isinstance(thing, property):
-        inner = [thing.fget]
-    elif not isinstance(thing, type | FunctionType | ModuleType):
-        wrapped = inspect.getattr_static(thing, "__wrapped__", None)
-        if inspect.ismethod(thing) or isinstance(thing, classmethod | staticmethod):
-            wrapped = thing.__func__
-        yield from _walk(wrapped or type(thing), modules, seen, given)
-    else:
-        seen.add(id(thing))
-        if isinstance(thing, FunctionType):
-            inner = [getattr(thing, "__wrapped__", None)]
+    elif isinstance(thing, type | FunctionType | ModuleType):
         module = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
-        if module != "__main__" and getattr(sys.modules.get(module), "__spec__", None):
-            if user_module_of(thing) or (given and not is_own(thing)):
-                modules.add(module)
-        elif not isinstance(thing, ModuleType):
-            inner += _members(thing)
+        if module == "__main__" or not getattr(sys.modules.get(module), "__spec__", None):
+            inner = _members(thing)
+        elif user_module_of(thing) or (given and not is_own(thing)):
+            modules.add(module)
+        if isinstance(thing, FunctionType):
+            inner.append(getattr(thing, "__wrapped__", None))
+    else:
+        yield from _walk(_code_behind(thing), modules, seen, given)
     for member in inner:
         yield from _walk(member, modules, seen)
 
 
-def _members(thing: type | FunctionType) -> list[object]:
+def _code_behind(thing: object) -> object:
+    """The function inside a wrapper, or else the object's class."""
+    if isinstance(thing, MethodType | classmethod | staticmethod):
+        return thing.__func__
+    if isinstance(thing, property | cached_property):
+        return thing.fget if isinstance(thing, property) else thing.func
+    return inspect.getattr_static(thing, "__wrapped__", type(thing))
+
+
+def _members(thing: object) -> list[object]:
     """What a class or a function of a script or a notebook consists of."""
     if isinstance(thing, type):
-        own = {name: value for name, value in vars(thing).items() if _is_written(name, value)}
+        # Python and libraries add attributes with two underscores, and ABCMeta adds its cache.
+        own = {
+            name: value
+            for name, value in vars(thing).items()
+            if isinstance(value, FunctionType) or not name.startswith(("__", "_abc_"))
+        }
         fields = vars(thing).get("__pydantic_fields__", {})
         return [thing.__bases__, *own, *own.values(), *(f.default for f in fields.values())]
-    used = [thing.__globals__.get(name) for name in _names(thing.__code__)]
-    cells = [cell.cell_contents for cell in thing.__closure__ or ()]
-    return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, *used, *cells]
+    if isinstance(thing, FunctionType):
+        used = [thing.__globals__.get(name) for name in _global_names(thing.__code__)]
+        cells = [cell.cell_contents for cell in thing.__closure__ or ()]
+        return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, *used, *cells]
+    return []
 
 
-def _is_written(name: str, value: object) -> bool:
-    """Whether a class's attribute is the user's, and not one that Python or a library added."""
-    return not name.startswith(("__", "_abc_")) or isinstance(value, FunctionType)
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+def _global_names(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield instruction.argval
+        elif isinstance(instruction.argval, CodeType):
+            yield from _global_names(instruction.argval)

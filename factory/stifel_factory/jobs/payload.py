@@ -11,7 +11,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 
@@ -64,8 +64,7 @@ def _load(payload: bytes) -> Callable[..., Any]:
     if job not in _KNOWN_JOBS:
         _KNOWN_JOBS.add(job)
         forget_user_modules()
-    work: Callable[..., Any]
-    work, preflight = pickle.loads(pickled)
+    work, preflight = cast(tuple[Callable[..., Any], Preflight | None], pickle.loads(pickled))
     if preflight and (fault := preflight()):
         raise DataError(fault)
     own = module_digests(digests)
