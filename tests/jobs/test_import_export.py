@@ -1,5 +1,7 @@
 import json
+import os
 import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -212,6 +214,18 @@ def test_triples_keep_their_splits(load):
     assert set(Dataset(load(table(), split="dev").path).shard(0)["split"].to_pylist()) == {
         "validation"
     }
+
+
+def test_a_killed_import_leaves_no_spool(tmp_path):
+    (tmp_path / "sums.txt").write_text(SUMS)
+    killed = (
+        "import os; from stifel_factory.jobs.importing import job\n"
+        "job.build_into = lambda *args, **options: os._exit(9)\n"
+        "job.import_file('sums.txt', 'out')"
+    )
+    here = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(tmp_path)}}
+    assert subprocess.run([sys.executable, "-c", killed], **here).returncode == 9
+    assert os.listdir(tmp_path) == ["sums.txt"]
 
 
 def test_one_long_line_of_examples(load):

@@ -1,4 +1,4 @@
-"""Users' text stays text: a terminal never obeys it, and a spreadsheet never computes it."""
+"""Escapes users' text, so that a terminal does not obey it or a spreadsheet compute it."""
 
 import re
 
@@ -15,10 +15,10 @@ _FORMULA = re.compile(FORMULA)
 
 
 def printable(text: str) -> str:
-    r"""With each control character but the line break spelled out, as in \x1b."""
+    r"""Escape each control character but the line break, as in \x1b."""
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def without_formula_guard(cell: str) -> str:
-    """Takes off the apostrophe by which a CSV keeps a cell such as =1+1 as text."""
+    """Take off the apostrophe by which a CSV keeps a cell such as =1+1 as text."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

@@ -1,4 +1,4 @@
-"""Tables written one after another into a .jsonl, .csv or .parquet file."""
+"""Writes tables one after another into a .jsonl, .csv or .parquet file."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ TABLE_FORMATS = ("jsonl", "csv", "parquet")
 
 @contextmanager
 def table_writer(file: PathLike, format: str | None = None) -> Iterator[Write]:
-    """Yields a function that appends a table. Every table has the columns of the first.
+    """Yield a function that appends a table. Every table has the columns of the first.
 
     A bad ending or place is refused on entry, and the file appears only if the block ends well.
     """
@@ -30,7 +30,7 @@ def table_writer(file: PathLike, format: str | None = None) -> Iterator[Write]:
 
 
 def choose_format(file: PathLike, format: str | None, formats: Sequence[str]) -> str:
-    """The one that was asked for, or else the file's ending."""
+    """Return the format that was asked for, or else the one that the file's ending names."""
     if format and format not in formats:
         raise unknown("format", format, formats)
     if (chosen := format or local_path(file).suffix[1:].lower()) not in formats:
@@ -62,7 +62,7 @@ def _csv(out: BinaryIO) -> Iterator[Write]:
 
 
 def _csv_lines(frame: pl.DataFrame) -> bytes:
-    """An apostrophe goes before text that a spreadsheet would take for a formula."""
+    """Format rows as CSV, with an apostrophe before text that looks like a formula."""
     by_place = [
         pl.nth(i) for i, kind in enumerate(frame.dtypes) if kind in (pl.String, pl.Categorical)
     ]

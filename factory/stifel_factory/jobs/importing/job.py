@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -83,8 +84,8 @@ def import_file(
     A file with wrong answers is refused, unless `correct` or `drop_wrong` is given.
     """
     path, folder, mistakes = local_path(file), Folder(out), _Mistakes(drop_wrong)
-    if not path.is_file():
-        raise UsageError(f"There is no file {file}.")
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        raise UsageError(f"There is no file {file} that can be read.")
     if isinstance(columns, str):
         raise UsageError('columns is a dictionary, such as {"prompt": "question"}.')
     if correct and drop_wrong:
@@ -97,9 +98,7 @@ def import_file(
     naming = Columns(importers, groups | dict(columns or {}), split_given=split is not None)
     source = Source(path, _known_encoding(encoding))
     # The spool has no name, so not even a kill can leave it behind.
-    with explain_os_errors(tempfile.gettempdir()):
-        spool = tempfile.TemporaryFile()  # noqa: SIM115
-    with spool:
+    with explain_os_errors(tempfile.gettempdir()), tempfile.TemporaryFile() as spool:
         try:
             examples = read_examples(source, naming, compiled)
             importer = examples.importer(reversed_answers)
@@ -108,8 +107,6 @@ def import_file(
             raise DataError(f"{file}, {source.unit} {error.number}: {error}. {_OPTIONS}") from None
         except (UnicodeError, csv.Error) as error:
             raise DataError(f"{file} is not readable as text ({error}). {_OPTIONS}") from None
-        except OSError as error:
-            raise DataError(f"Cannot read {file}: {error.strerror}.") from None
         if mistakes.count and not (correct or drop_wrong):
             first = "{line}: {detail}".format(**mistakes.examples[0])
             raise DataError(
@@ -202,13 +199,11 @@ def _write_spool(spool: IO[bytes], rows: Iterator[dict[str, str | bool]]) -> tup
     batches = map(pa.Table.from_pylist, iter(lambda: list(islice(rows, _BATCH_ROWS)), []))
     while parts := list(islice(batches, SHARD_ROWS // _BATCH_ROWS)):
         table = pa.concat_tables(parts)
-        with explain_os_errors(tempfile.gettempdir()):
-            writer = writer or pa.ipc.new_file(spool, table.schema)
-            writer.write_table(table.combine_chunks())
+        writer = writer or pa.ipc.new_file(spool, table.schema)
+        writer.write_table(table.combine_chunks())
         digest.update(content_digest(table).encode())
         count += table.num_rows
     if writer:
-        with explain_os_errors(tempfile.gettempdir()):
-            writer.close()
-            spool.flush()
+        writer.close()
+        spool.flush()
     return count, digest.hexdigest()
