@@ -132,9 +132,9 @@ TRIALS = {
 }
 
 
-def soak(numbers, seed, scratch, server):
+def soak(jobs, numbers, seed, scratch, server):
     """Scene by scene, with torch last: the less is loaded, the cheaper is a fork."""
-    scenes = [(job, place) for job in JOBS for place in (None, server)]
+    scenes = [(job, place) for job in jobs for place in (None, server)]
     shares = [job.share_on_s3 if place else job.share_on_disk for job, place in scenes]
     drawn = defaultdict(list)
     for number in numbers:
@@ -165,7 +165,7 @@ def load(modules):
     gc.freeze()
 
 
-def main(numbers, seed, scratch):
+def main(jobs, numbers, seed, scratch):
     # Each fork would read boto3's description of S3 again, and search for installed generators.
     botocore.session.create_loader = cache(botocore.session.create_loader)
     build("stifel", "1:+1", scratch / "warm")
@@ -175,7 +175,7 @@ def main(numbers, seed, scratch):
     os.environ |= server.environment | {"AWS_DEFAULT_REGION": "us-east-1"}
     try:
         server.start()
-        counts = soak(numbers, seed, scratch, server)
+        counts = soak(jobs, numbers, seed, scratch, server)
     finally:
         server.kill()
     print(f"| | faults | {SAME} | {ERROR} | {WRONG} |\n|---|---|---|---|---|")
@@ -190,6 +190,9 @@ if __name__ == "__main__":
     parser.add_argument("--faults", type=int, default=2000)
     parser.add_argument("--first", type=int, default=0, help="the number of the first fault")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--stage", choices=sorted({job.stage for job in JOBS}), help="only this")
     given = parser.parse_args()
+    chosen = [job for job in JOBS if given.stage in (None, job.stage)]
+    numbers = range(given.first, given.first + given.faults)
     with tempfile.TemporaryDirectory() as folder:
-        sys.exit(main(range(given.first, given.first + given.faults), given.seed, Path(folder)))
+        sys.exit(main(chosen, numbers, given.seed, Path(folder)))

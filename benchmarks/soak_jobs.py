@@ -46,6 +46,19 @@ def prepare_narrow(data, folder):
     factory.build("stripes", "1:+150k", data, workers=1)
 
 
+def prepare_parts(data, folder, ranges=("1:+100k", "100001:+150k"), **how):
+    for number, rows in enumerate(ranges):
+        factory.build("stripes", rows, folder.parent / f"parts/{number}", workers=1, **how)
+
+
+def prepare_uneven_parts(data, folder):
+    prepare_parts(data, folder, ("1:+130k", "130001:+120k"))
+
+
+def prepare_virtual_parts(data, folder):
+    prepare_parts(data, folder, virtual=True)
+
+
 def prepare_text(data, folder):
     (folder.parent / "sums.txt").write_text("".join(f"{i}+7={i + 7}\n" for i in range(50)))
 
@@ -65,6 +78,14 @@ def build_virtual(data, folder):
 
 def build_on_workers(data, folder):
     return factory.build("stifel", "1:+350k", data, workers=2).digest, rows_of(data)
+
+
+def merge(data, folder):
+    return factory.merge((folder.parent / "parts").iterdir(), data).digest, rows_of(data)
+
+
+def copy(data, folder):
+    return factory.merge(data, folder / "copy").digest, rows_of(folder / "copy")
 
 
 def import_text(data, folder):
@@ -126,6 +147,10 @@ JOBS = [
     Job("build", None, build_virtual, 10, 3),
     Job("build", prepare_narrow, build, 16, 6),
     Job("build", None, build_on_workers, 1, 0),
+    Job("merge", prepare_parts, merge, 8, 4),
+    Job("merge", prepare_uneven_parts, merge, 4, 2),
+    Job("merge", prepare_virtual_parts, merge, 3, 1),
+    Job("merge", prepare_narrow, copy, 2, 2),
     Job("import", prepare_text, import_text, 28, 8),
     Job("export", prepare_triples, export, 24, 6),
     Job("train", prepare_triples, train_trees, 18, 4),
