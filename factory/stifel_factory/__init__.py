@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from stifel_factory.jobs.export import export
     from stifel_factory.jobs.importing.job import import_file
     from stifel_factory.jobs.merge import merge
+    from stifel_factory.jobs.mixing.job import mix
     from stifel_factory.jobs.verify import verify
     from stifel_factory.models.inspection import inspect
     from stifel_factory.models.text.collate import collate
@@ -61,6 +62,7 @@ __all__ = [
     "keygen",
     "load_model",
     "merge",
+    "mix",
     "open_dataset",
     "predict",
     "register",
@@ -76,6 +78,7 @@ _HOMES = {
     "UsageError": "core.errors",
     "build": "jobs.build",
     "merge": "jobs.merge",
+    "mix": "jobs.mixing.job",
     "inspect": "models.inspection",
     "keygen": "shards.signature",
     "triples": "tasks.triples.stifel",

@@ -19,6 +19,7 @@ from stifel_factory.shards.signature import load_public_key, signature_fault
 from stifel_factory.tasks.base.capabilities import Labelled
 from stifel_factory.tasks.base.generator import Generator
 from stifel_factory.tasks.base.registry import generator_for
+from stifel_factory.tasks.base.sources import source_recipes
 from stifel_factory.tasks.base.splits import require_split
 from stifel_factory.tasks.base.task import TASKS, Task
 from stifel_factory.tasks.imported import is_import
@@ -115,6 +116,8 @@ class ShardReader:
         cure = f"Run `factory verify {self.folder} --repair`"
         if is_import(self.spec.recipe):
             cure = "Import its file again"
+        elif source_recipes(self.spec.recipe):
+            cure = "Run the same mix again"
         elif kind == "wrong":
             cure = "Build it into a new folder"
         # Built from a message alone, as a DataLoader does when it passes a worker's error on.

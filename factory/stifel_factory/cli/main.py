@@ -23,6 +23,7 @@ from stifel_factory.cli import (
     keygen,
     listing,
     merge,
+    mix,
     predict,
     run,
     train,
@@ -35,6 +36,7 @@ from stifel_factory.core.extras import let_idle_threads_sleep
 _COMMANDS = (
     build,
     merge,
+    mix,
     verify,
     keygen,
     listing,

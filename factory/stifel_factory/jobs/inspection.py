@@ -27,7 +27,7 @@ from stifel_factory.tasks.base.task import ProblemHashes, ScoredTask
 SAMPLED_SHARDS = 12
 
 _FIRST_ROWS = 5
-_CLASS_COLUMNS = ("attack", "split", "group")
+_CLASS_COLUMNS = ("attack", "split", "group", "source")
 
 
 def describe_dataset(path: PathLike, every_shard: bool = False) -> dict[str, Any]:

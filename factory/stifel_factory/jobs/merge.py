@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple, Unpack
 
 import pyarrow as pa
@@ -22,7 +21,13 @@ from stifel_factory.jobs.placement import Placement, PlacementArguments
 from stifel_factory.jobs.plan import Plan, make_plan
 from stifel_factory.jobs.runner import Later
 from stifel_factory.jobs.user_code import recorded_shards, require_same_rows
-from stifel_factory.jobs.writing import BuildResult, locked_for_writing, require_space, write_shards
+from stifel_factory.jobs.writing import (
+    BuildResult,
+    locked_for_writing,
+    require_apart,
+    require_space,
+    write_shards,
+)
 from stifel_factory.shards.digest import content_digest
 from stifel_factory.shards.entries import Entries, Entry
 from stifel_factory.shards.folder import Folder
@@ -88,17 +93,6 @@ def merge(
     if not signature and any(part.manifest.signature for part in found):
         log.info("A part's signature covers that part alone. Add --key to sign %s.", folder)
     return BuildResult.of(folder, manifest, copied, began)
-
-
-def require_apart(out: Folder, sources: Iterable[Folder]) -> None:
-    """Refuse an --out that is one of the datasets being read, or lies in one."""
-
-    def place(folder: Folder) -> str:
-        return f"{folder.path.resolve() if isinstance(folder.path, Path) else folder.path}/"
-
-    for source in sources:
-        if place(out).startswith(place(source)):
-            raise UsageError(f"{source} is read, and stays as it is. Choose an --out outside it.")
 
 
 def _open_parts(paths: list[PathLike], pubkey: PathLike | None) -> list[Part]:

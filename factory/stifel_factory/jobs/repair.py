@@ -12,6 +12,7 @@ from stifel_factory.shards.entries import Entries
 from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.manifest import Manifest, Spec, ordinal_of, shard_name
 from stifel_factory.tasks.base.registry import generator_for
+from stifel_factory.tasks.imported import is_import
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ def repair_shards(
     """Mend the named shards under the folder's lock. Return the cause for each that stays bad."""
     generator = generator_for(manifest.recipe)
     if not generator.regenerable:
-        raise DataError("imported rows cannot be regenerated; run the same import again")
+        job = "import" if is_import(manifest.recipe) else "mix"
+        raise DataError(f"these rows cannot be regenerated; run the same {job} again")
     spec = Spec.of(manifest.recipe, manifest.range, manifest.storage)
     maker, entries = ShardMaker(generator, folder, spec), Entries.of(manifest.shards)
     folder.take_over()

@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from stifel_factory.core.errors import DataError
+from stifel_factory.core.errors import DataError, UsageError
 from stifel_factory.core.files import explain_os_errors
 from stifel_factory.core.progress import Progress, format_bytes, log
 from stifel_factory.core.ranges import SHARD_ROWS
@@ -62,6 +62,17 @@ def locked_for_writing(folder: Folder) -> Iterator[None]:
     with folder.store.sole_writer():
         folder.take_over()
         yield
+
+
+def require_apart(out: Folder, sources: Iterable[Folder]) -> None:
+    """Refuse an --out that is one of the datasets being read, or lies in one."""
+
+    def place(folder: Folder) -> str:
+        return f"{folder.path.resolve() if isinstance(folder.path, Path) else folder.path}/"
+
+    for source in sources:
+        if place(out).startswith(place(source)):
+            raise UsageError(f"{source} is read, and stays as it is. Choose an --out outside it.")
 
 
 def require_space(folder: Folder, plan: Plan, bytes_a_row: float, advice: str) -> None:

@@ -1,0 +1,79 @@
+"""The generators of mixtures. A recipe names its inputs by digest, and cannot make their rows."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from stifel_factory.core.errors import DataError
+from stifel_factory.tasks.base.generator import Columns, Generator
+from stifel_factory.tasks.base.registry import loaded_generator
+from stifel_factory.tasks.base.sources import MIXTURE, source_recipes
+from stifel_factory.tasks.base.task import Row, RowFault, Task, find_task
+from stifel_factory.tasks.text.task import CorpusTask
+
+
+class Mixture(Generator):
+    seeded = False
+    regenerable = False
+
+    sources: list[dict[str, Any]]
+    """The `name` in the column `source`, and the `recipe`, of each source."""
+    inputs: list[str]
+    """The digests of the datasets that were mixed. One may be a mixture of several sources."""
+    weights: list[str] | None = None
+    size: int | None = None
+    without: list[str] = []  # noqa: RUF012 (pydantic copies it)
+
+    def rows(self, start: int, stop: int) -> Columns:
+        raise DataError("A mixture's rows cannot be regenerated. Run the same mix again.")
+
+    def check(self, index: int, row: Row) -> bool | RowFault:
+        if row["source"] not in self._checking_tasks:
+            return RowFault("its source is not in the recipe")
+        task = self._checking_tasks[row["source"]]
+        return task is None or task.check(row)
+
+    @cached_property
+    def _checking_tasks(self) -> dict[str, Task | None]:
+        """None for a plugin, whose own check needs the index that a row had in its source."""
+        return {
+            name: find_task(recipe.task) if made_by and made_by.is_built_in else None
+            for name, recipe in source_recipes(self.recipe).items()
+            for made_by in [loaded_generator(recipe)]
+        }
+
+
+class TriplesMixture(Mixture):
+    task = "triples"
+    name = MIXTURE + task
+
+
+class PendulumMixture(Mixture):
+    task = "pendulum"
+    name = MIXTURE + task
+
+
+class ArithmeticMixture(Mixture):
+    task = "arithmetic"
+    name = MIXTURE + task
+
+
+class BooleanMixture(Mixture):
+    task = "boolean"
+    name = MIXTURE + task
+
+
+class TextMixture(Mixture):
+    task = "text"
+    name = MIXTURE + task
+
+
+MIXTURES = {kind.task: kind for kind in Mixture.__subclasses__()}
+
+
+def mixture_of(tasks: Iterable[Task]) -> type[Mixture] | None:
+    """Return the generator that holds rows of all these tasks. Different corpora mix as text."""
+    distinct = {task.name: task for task in tasks}
+    if len(distinct) == 1:
+        return MIXTURES.get(*distinct)
+    return TextMixture if all(isinstance(t, CorpusTask) for t in distinct.values()) else None
