@@ -59,6 +59,11 @@ def prepare_virtual_parts(data, folder):
     prepare_parts(data, folder, virtual=True)
 
 
+def prepare_corpora(data, folder):
+    for seed in (1, 2):
+        factory.build("gcd", "1:+200", folder.parent / f"parts/{seed}", seed=seed)
+
+
 def prepare_text(data, folder):
     (folder.parent / "sums.txt").write_text("".join(f"{i}+7={i + 7}\n" for i in range(50)))
 
@@ -86,6 +91,11 @@ def merge(data, folder):
 
 def copy(data, folder):
     return factory.merge(data, folder / "copy").digest, rows_of(folder / "copy")
+
+
+def mix(data, folder):
+    parts = sorted((folder.parent / "parts").iterdir())
+    return factory.mix(parts, data, weights=[3, 1]).digest, rows_of(data)
 
 
 def import_text(data, folder):
@@ -151,6 +161,7 @@ JOBS = [
     Job("merge", prepare_uneven_parts, merge, 4, 2),
     Job("merge", prepare_virtual_parts, merge, 3, 1),
     Job("merge", prepare_narrow, copy, 2, 2),
+    Job("mix", prepare_corpora, mix, 5, 1),
     Job("import", prepare_text, import_text, 28, 8),
     Job("export", prepare_triples, export, 24, 6),
     Job("train", prepare_triples, train_trees, 18, 4),

@@ -27,6 +27,8 @@ from stifel_factory.jobs.mixing import survey
 from stifel_factory.jobs.mixing.draws import apportion, draw, quotas
 from support import command, flip_bit, shard, snapshot
 
+SMALL = {"digits": 2, "splits": "80,10,10"}
+
 
 def table(folder):
     return pa.concat_tables(Dataset(folder).tables())
@@ -49,7 +51,9 @@ def swapped(prompt):
 def seeds(tmp_path_factory):
     """The same 10,000 sums, split in two ways."""
     folder = tmp_path_factory.mktemp("seeds")
-    return [build("addition", out=folder / str(seed), seed=seed).path for seed in (1, 2)]
+    return [
+        build("addition", out=folder / str(seed), seed=seed, options=SMALL).path for seed in (1, 2)
+    ]
 
 
 @pytest.fixture
@@ -75,7 +79,7 @@ def test_no_problem_that_a_source_holds_out_is_in_train(seeds, tmp_path, monkeyp
 
 
 def test_twins_stay_out_where_a_source_holds_them_out(seeds, tmp_path):
-    strict = build("addition", out=tmp_path / "strict", options={"holdout": "twins"}).path
+    strict = build("addition", out=tmp_path / "strict", options=SMALL | {"holdout": "twins"}).path
     mixed = mix([seeds[0], strict], tmp_path / "out", weights=[1, 0])
     train = set(column(mixed.path, "prompt", "train"))
     assert not train & set(map(swapped, held_out(strict)))
@@ -178,7 +182,6 @@ def test_a_mix_resumes_and_mends(built, tmp_path, monkeypatch):
     ("other", "options", "cause"),
     [
         (("hnd", {}), {}, "arithmetic data and .* is triples data"),
-        (("boolean", {"holdout": "original"}), {}, "pose a problem that one of the datasets holds"),
         (("gcd", {"splits": "0,0,100"}), {}, "no train rows"),
         (("gcd", {}), {"weights": "1"}, "one value for each of the 2"),
         (("gcd", {}), {"weights": "0,0"}, "above 0"),
@@ -188,10 +191,14 @@ def test_a_mix_resumes_and_mends(built, tmp_path, monkeypatch):
     ],
 )
 def test_what_cannot_be_mixed_is_refused(other, options, cause, sums, built, tmp_path):
-    rows = None if other[0] == "boolean" else "1:+100"
     with pytest.raises(UsageError, match=cause):
-        mix([sums, built(other[0], rows, **other[1])], tmp_path / "out", **options)
+        mix([sums, built(other[0], "1:+100", **other[1])], tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_source_of_which_nothing_is_left_is_refused(built, tmp_path):
+    with pytest.raises(UsageError, match=r"All 100 train rows of .* pose a problem"):
+        mix(built("stifel", "1:+100"), tmp_path, without=built("stifel", "1:+100"))
 
 
 def test_out_is_never_inside_a_source_or_another_dataset(sums, dataset):

@@ -39,6 +39,7 @@ from stifel_factory.shards.digest import content_digest
 from stifel_factory.tasks.base.capabilities import labels_of
 from stifel_factory.tasks.base.predictor import Predictor, Prompted
 from stifel_factory.tasks.base.scores import Json, Scores, as_json
+from stifel_factory.tasks.base.sources import source_recipes
 from stifel_factory.tasks.base.suites import Suite, SuiteScores
 from stifel_factory.tasks.base.task import ScoredTask, Task
 
@@ -160,7 +161,8 @@ class _Evaluation:
     def _scorer(self, task: ScoredTask, recipe: Recipe, label: str | None, seen: Seen) -> Scorer:
         if self._model.label not in (None, label):
             log.info("The model learned %s, and is scored against %s.", self._model.label, label)
-        reading, by = self._model.reading_for(task), self._options.by
+        reading = self._model.reading_for(task)
+        by = [*self._options.by, *(["source"] if source_recipes(recipe) else [])]
         scorer = Scorer(task, recipe, label, reading, seen, by, with_loss=True, write=self._write)
         return replace(scorer, samples=self._model.generation.samples)
 

@@ -75,5 +75,5 @@ def mixture_of(tasks: Iterable[Task]) -> type[Mixture] | None:
     """Return the generator that holds rows of all these tasks. Different corpora mix as text."""
     distinct = {task.name: task for task in tasks}
     if len(distinct) == 1:
-        return MIXTURES.get(*distinct)
+        return MIXTURES.get(next(iter(distinct)))
     return TextMixture if all(isinstance(t, CorpusTask) for t in distinct.values()) else None

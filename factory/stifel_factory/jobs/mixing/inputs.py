@@ -66,7 +66,8 @@ def name_inputs(datasets: list[Dataset], given: Sequence[str] | None) -> list[In
     """Name the sources. A folder's name is never used, because the digest must not depend on it."""
     wanted = [
         {
-            inner: "/".join(filter(None, [given and given[place], inner])) or recipe.generator
+            inner: "/".join(filter(None, [given[place] if given else None, inner]))
+            or recipe.generator
             for inner, recipe in _sources_in(dataset).items()
         }
         for place, dataset in enumerate(datasets)

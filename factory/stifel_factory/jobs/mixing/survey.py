@@ -5,7 +5,7 @@ temporary files, partitioned by value, and are joined one partition at a time. T
 memory flat.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -68,7 +68,7 @@ class Survey:
     def _count(self, place: int, ordinal: int) -> NDArray[np.intp]:
         return np.bincount(self.states(place, ordinal), minlength=LEFT_OUT + 1)
 
-    def _read(self, inputs: int, partitions: list[IO[bytes]]) -> None:
+    def _read(self, inputs: int, partitions: Sequence[IO[bytes]]) -> None:
         with Progress("mix: read", int(self._starts[-1])) as progress:
             for place, dataset in enumerate(self._datasets):
                 is_test_set = place >= inputs and _is_wholly_a_test_set(dataset)
@@ -105,7 +105,7 @@ class Survey:
             if twins is not None and (made_by := loaded_generator(source)) and made_by.is_built_in:
                 yield numbers, twins, True
 
-    def _leave_out_what_is_held_out(self, partitions: list[IO[bytes]]) -> None:
+    def _leave_out_what_is_held_out(self, partitions: Sequence[IO[bytes]]) -> None:
         # A dataset that has no twin of a held-out problem in its own train holds the twins out too.
         holds_twins_out = np.ones(len(self._datasets), bool)
         for records, owners in map(self._load, partitions):
@@ -143,7 +143,7 @@ def _splits_of(rows: pa.Table, dataset: Dataset) -> States:
     return np.asarray(places.to_numpy(), np.uint8)
 
 
-def _distribute(records: NDArray[Any], partitions: list[IO[bytes]]) -> None:
+def _distribute(records: NDArray[Any], partitions: Sequence[IO[bytes]]) -> None:
     targets = (records["hash"] % np.uint64(len(partitions))).astype(np.uint8)
     ends = np.cumsum(np.bincount(targets, minlength=len(partitions)))
     pieces = np.split(records[np.argsort(targets, kind="stable")], ends[:-1])
