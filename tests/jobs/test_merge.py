@@ -1,6 +1,9 @@
 """Parts of a build, and joining them."""
 
 import os
+import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -8,7 +11,7 @@ import faulty_generators  # noqa: F401
 from stifel_factory import DataError, UsageError, build, import_file, inspect, merge, verify
 from stifel_factory.jobs.make import ShardWriter
 from stifel_factory.tasks.triples.stifel import Stifel
-from support import command, flip_bit, forge, shard, snapshot
+from support import code_blocks, command, flip_bit, forge, shard, snapshot
 
 RANGE = "1:+250k"
 
@@ -158,3 +161,18 @@ def test_no_dataset_is_harmed_by_the_choice_of_out(out, tmp_path):
     with pytest.raises(UsageError, match="--out"):
         merge(parts, tmp_path / out)
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.slow
+def test_the_documented_job_array(pristine, tmp_path):
+    script, submission = (b for b in code_blocks("docs/cluster.md", "sh") if "sbatch" in b.lower())
+    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
+
+    def shell(text, **variables):
+        environment = os.environ | variables | {"PATH": path}
+        subprocess.run(text, shell=True, check=True, cwd=tmp_path, env=environment)
+
+    for task in "12":
+        shell(script.replace("1:+1T", RANGE), SLURM_ARRAY_TASK_ID=task, SLURM_ARRAY_TASK_COUNT="2")
+    shell(shlex.split(submission)[-1])
+    assert inspect(tmp_path / "shards/stifel")["digest"] == pristine.digest
