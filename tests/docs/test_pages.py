@@ -73,7 +73,7 @@ def test_the_readmes_first_command_prints_what_it_shows():
 def test_the_readmes_study(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     *_, scores, explained = map(command, readme_commands()[1])
-    assert (scores["scales"]["1e50"]["accuracy"], explained["verdict"]) == (1, "law")
+    assert (scores["scales"]["1e50"]["accuracy"], explained["verdict"]) == (1, "approximate")
 
 
 def test_the_readmes_task(tmp_path, monkeypatch):

@@ -20,6 +20,10 @@ def with_slips(decide):
     return lambda *row: decide(*row) != (zlib.crc32(repr(row).encode()) % 100 < 3)
 
 
+def modulo(prime):
+    return lambda a, b, c: c == b + 1 and (a * a - b - c) % prime == 0 and a > 1
+
+
 @pytest.mark.parametrize(
     ("decide", "equations", "verdict"),
     [
@@ -32,7 +36,8 @@ def with_slips(decide):
         (lambda a, b, c: c % 2, [], "other"),
         (lambda a, b, c: True, [], "everything"),
         (lambda a, b, c: False, [], "nothing"),
-        (with_slips(is_stifel), [GAP, SQUARE], "law"),
+        (with_slips(is_stifel), [GAP, SQUARE], "approximate"),
+        (modulo(2**61 - 1), [GAP, SQUARE], "approximate"),
         (with_slips(lambda a, b, c: c == b + 1), [GAP], "part"),
         (with_slips(lambda a, b, c: False), [], "nothing"),
     ],
@@ -48,17 +53,25 @@ def test_a_function_gives_just_what_it_checks_and_a_row_that_it_gets_wrong(
 
 
 @pytest.mark.parametrize(
-    ("name", "equations"),
-    [("aligned", [GAP]), ("cell", [GAP, SQUARE]), ("residues", [GAP, SQUARE])],
+    ("name", "equations", "verdict", "audit"),
+    [
+        ("aligned", [GAP], "part", "refuted"),
+        ("cell", [GAP, SQUARE], "law", "proved"),
+        ("residues", [GAP, SQUARE], "approximate", "refuted"),
+    ],
 )
-def test_the_reference_models(name, equations):
+def test_the_reference_models(name, equations, verdict, audit):
     found = explain(ROOT / "models/reference" / name, scale="1e20")
-    assert found["equations"] == equations
-    assert (found["counterexample"] is None) == (found["verdict"] == "law") == (name != "aligned")
+    assert (found["equations"], found["verdict"], found["audit"]) == (equations, verdict, audit)
+    assert (
+        (found["counterexample"] is None) == ("has the law" in found["summary"]) == (name == "cell")
+    )
 
 
 def test_the_label_decides_which_law_is_meant():
-    assert explain("rule:exact", label="is_pythagorean")["verdict"] == "law"
+    exact = explain("rule:exact", label="is_pythagorean")
+    assert (exact["verdict"], exact["audit"]) == ("law", "unrefuted")
+    assert "not proof" in exact["summary"]
     too_strict = explain(model_of(is_stifel), label="is_pythagorean")
     assert (too_strict["verdict"], too_strict["counterexample"]["truth"]) == ("other", True)
 

@@ -52,7 +52,7 @@ def test_it_learns_a_plugins_law(built, tmp_path):
     assert evaluate("rule:exact", huge)["label"] == "is_stifel"
     for data in (huge, None):
         found = explain(model, data)
-        assert (found["verdict"], found["equations"]) == ("law", ["a**3 + b*a - c + 7"])
+        assert (found["verdict"], found["equations"]) == ("approximate", ["a**3 + b*a - c + 7"])
 
 
 def test_a_model_that_would_accept_every_row_is_refused(built, tmp_path):

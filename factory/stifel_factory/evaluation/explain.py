@@ -1,5 +1,6 @@
 """`explain`: the law that a model has learned, as its task reads it back."""
 
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -8,6 +9,7 @@ from stifel_factory.core.errors import UsageError
 from stifel_factory.core.files import PathLike
 from stifel_factory.core.ranges import RowRange, parse_number
 from stifel_factory.dataset import Dataset
+from stifel_factory.evaluation.auditing.audit import audit
 from stifel_factory.evaluation.loading import ModelLike, load_model
 from stifel_factory.evaluation.model import Model
 from stifel_factory.evaluation.rows import fixed_sample
@@ -17,6 +19,7 @@ from stifel_factory.tasks.base.registry import generator_for
 from stifel_factory.tasks.base.scores import Json
 
 _EXAMPLE_ROWS = 2000
+_AUDIT_BUDGET = 20_000
 
 
 def explain(
@@ -43,7 +46,7 @@ def explanation(
     degree: int = DEGREE,
     device: str | None = None,
 ) -> Explanation:
-    """The same, with the lines that say it."""
+    """Return the same, with the lines that the command prints."""
     loaded, size = load_model(model, device=device), parse_number(str(scale))
     if loaded.is_pretrained:
         raise UsageError("A language model cannot be explained. Score it with `factory eval`.")
@@ -52,8 +55,14 @@ def explanation(
     name = dataset.task.name if dataset else loaded.task or next(iter(tasks_with(Explainable)))
     task = require(name, Explainable, "explain")
     label = loaded.label_for(task, label, dataset.label if dataset else None)
-    options = ExplainOptions(label, size, degree, partial(_examples, loaded, dataset, size))
+    examples = partial(_examples, loaded, dataset, size)
+    options = ExplainOptions(label, size, degree, examples, partial(_audit, loaded, name, label))
     return task.explain(loaded.predictor(task, label), options)
+
+
+def _audit(model: Model, task: str, label: str | None, digits: int) -> Json:
+    lengths = (1, digits + 1)
+    return audit(replace(model, task=task), label=label, lengths=lengths, budget=_AUDIT_BUDGET)
 
 
 def _examples(model: Model, dataset: Dataset | None, scale: int) -> pa.Table:

@@ -1,5 +1,6 @@
 """Puts an audit's inputs to the model, grades the replies, and keeps count of the budget."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from stifel_factory.core.errors import DataError, shorten
 from stifel_factory.scoring.scorer import ask, scorable_flags
 from stifel_factory.tasks.base.domain import Domain
 from stifel_factory.tasks.base.grading import Grader
@@ -86,7 +88,15 @@ class Asker:
 
     def _graded(self, predictor: Predictor, cases: Sequence[Case]) -> list[Graded]:
         rows = pa.Table.from_pylist([case.row for case in cases])
-        replies = ask(predictor, self._task, rows, self.advance)
+        try:
+            replies = ask(predictor, self._task, rows, self.advance)
+        except DataError as error:
+            if self.is_slow or not (culprit := self._first_to_raise(predictor, rows)):
+                raise
+            raise DataError(
+                f"{str(error).rstrip('.')}, on the input {culprit}. If that is outside its domain, "
+                "narrow the domain with --lengths or --set."
+            ) from error
         scorable = scorable_flags(replies)
         self._count(replies[~scorable].tolist())
         if not len(places := np.flatnonzero(scorable)):
@@ -102,6 +112,21 @@ class Asker:
             else:
                 graded.append(Graded(cases[place], reply, answer, score))
         return graded
+
+    def _first_to_raise(self, predictor: Predictor, rows: pa.Table) -> str | None:
+        """Find the row that makes a function raise, unless it does so on all of them."""
+
+        def raises(count: int) -> bool:
+            try:
+                ask(predictor, self._task, rows.slice(0, count))
+            except DataError:
+                return True
+            return False
+
+        first = bisect_left(range(1, len(rows) + 1), True, key=raises)
+        if first == len(rows) or (first == 0 and self.queries == len(rows)):
+            return None
+        return " ".join(shorten(rows[name][first].as_py()) for name in self._task.inputs)
 
     def _count(self, replies: Sequence[Unscorable]) -> None:
         self.unscorable.update(reply.reason for reply in replies)

@@ -78,6 +78,8 @@ def run_audit(
 ) -> AuditResult:
     given = {name: value for name, value in arguments.items() if value is not None}
     options = parse_options(AuditOptions, given, "audit")
+    if options.samples > 1:
+        raise UsageError("An audit takes one reply for each input. Leave out --samples.")
     generation = GenerationConfig(**options.model_dump(include={*GenerationConfig.model_fields}))
     loaded = load_model(model, device=device).with_generation(generation)
     budget = options.budget or (LANGUAGE_MODEL_BUDGET if loaded.is_pretrained else BUDGET)

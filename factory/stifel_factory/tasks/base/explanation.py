@@ -23,6 +23,8 @@ class ExplainOptions:
     degree: int
     examples: Callable[[], pa.Table]
     """Labelled rows, for a label that the task cannot compute."""
+    audit: Callable[[int], Json]
+    """Audits the model on inputs of up to so many digits."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.degree <= _MAX_DEGREE:

@@ -1,4 +1,4 @@
-"""What a model's equations are, held against those of its label."""
+"""Compares the equations that a model checks with those of its label."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,9 +13,10 @@ from stifel_factory.tasks.base.predictor import Predictor, Unscorable
 from stifel_factory.tasks.base.scores import Json
 from stifel_factory.tasks.triples.definitions import LAWS, SIDES, THRESHOLD, Triple, truth_of
 from stifel_factory.tasks.triples.laws.equations import Equations, equations_of
-from stifel_factory.tasks.triples.laws.probes import Family, probe, triples_in
+from stifel_factory.tasks.triples.laws.probes import Family, moved_by_moduli, probe, triples_in
 
 _EXAMPLES_A_CLASS = 200
+_SEARCHED_DIGITS = 120
 _OWN_EQUATIONS = {
     "is_stifel": ["a**2 + b**2 - c**2", "c - b - 1"],
     "is_pythagorean": ["a**2 + b**2 - c**2"],
@@ -32,27 +33,37 @@ class Law(NamedTuple):
 
 
 def explain(predictor: Predictor, options: ExplainOptions) -> Explanation:
-    law = _law_of(str(options.label), options)
-    families = probe(partial(_accepts, predictor), options.scale, law.families)
+    law, accepts = _law_of(str(options.label), options), partial(_accepts, predictor)
+    digits = max(_SEARCHED_DIGITS, 2 * len(str(options.scale)))
+    if law.label in LAWS:
+        audit = options.audit(digits)
+        faults = [(int(r["a"]), int(r["b"]), int(r["c"])) for r in audit["counterexamples"]]
+    else:  # an audit cannot compute this label, but its equations tell some false rows
+        audit, moved = None, moved_by_moduli(law.families[0], digits)
+        moved = [row for row in moved if law.truth(row) is False]
+        answers = predictor.answer(_table(moved)).tolist() if moved else []
+        faults = [row for row, answer in zip(moved, answers, strict=True) if _is_yes(answer)]
+    families = probe(accepts, options.scale, law.families)
     found = equations_of(families, options.degree)
     mistakes = [
         [row for row in family.accepted if law.truth(row) is False]
         + [row for row in family.rejected if law.truth(row)]
         for family in families
     ]
-    systematic = [rows for f, rows in zip(families, mistakes, strict=True) if len(rows) > f.strays]
-    verdict, sentence = _verdict(families, found, law, bool(systematic), options.degree)
-    if verdict == "law" and any(mistakes):
-        sentence = f"{sentence[:-1]}, but for a few stray answers."
+    is_systematic = any(len(rows) > f.strays for f, rows in zip(families, mistakes, strict=True))
+    verdict, sentence = _verdict(families, found, law, is_systematic, options.degree)
+    faults = faults or max(mistakes, key=len)
+    if verdict == "law":
+        verdict, sentence = _how_far_the_law_holds(law.label, bool(faults), audit)
     accepted = {row for family in families for row in family.accepted}
-    typical = max(systematic or mistakes, key=len)
     metadata = {
         "label": law.label,
         "equations": found.texts,
         "label_equations": law.equations.texts,
         "verdict": verdict,
         "summary": sentence,
-        "counterexample": _describe(typical[0], law) if typical else None,
+        "audit": audit and audit["verdict"],
+        "counterexample": _describe(faults[0], law) if faults else None,
         "rows": len(accepted.union(*(family.rejected for family in families))),
         "accepted": len(accepted),
         "accepted_digits": max((len(str(max(row))) for row in accepted), default=None),
@@ -61,13 +72,37 @@ def explain(predictor: Predictor, options: ExplainOptions) -> Explanation:
     return Explanation(metadata, _lines(metadata))
 
 
-def _accepts(predictor: Predictor, rows: list[Triple]) -> list[bool | None]:
+def _how_far_the_law_holds(label: str, has_faults: bool, audit: Json | None) -> tuple[str, str]:
+    """Return the verdict on a model whose equations are the label's."""
+    if has_faults:
+        return "approximate", (
+            f"The model only approximates {label}: ordinary rows that it accepts obey the right "
+            "equations, but it gets some rows wrong."
+        )
+    if audit and audit["verdict"] == "proved":
+        return "law", f"The model has the law of {label}, and an audit has proved it."
+    search = f"a search of {audit['queries']:,} inputs" if audit else "a search"
+    return "law", (
+        f"The model's equations are those of {label}, and {search} found no wrong answer. That is "
+        "evidence and not proof."
+    )
+
+
+def _table(rows: list[Triple]) -> pa.Table:
     columns = ([str(value) for value in column] for column in zip(*rows, strict=True))
-    answers = predictor.answer(pa.table(dict(zip(SIDES, columns, strict=True)))).tolist()
+    return pa.table(dict(zip(SIDES, columns, strict=True)))
+
+
+def _is_yes(answer: float | Unscorable) -> bool | None:
+    return None if isinstance(answer, Unscorable) else answer >= THRESHOLD
+
+
+def _accepts(predictor: Predictor, rows: list[Triple]) -> list[bool | None]:
+    answers = predictor.answer(_table(rows)).tolist()
     refused = [answer for answer in answers if isinstance(answer, Unscorable)]
     if 2 * len(refused) > len(rows):  # what is left would give a false picture
         raise UsageError(f"Cannot ask the model: {refused[0].reason}. Try a lower --scale.")
-    return [None if isinstance(answer, Unscorable) else answer >= THRESHOLD for answer in answers]
+    return list(map(_is_yes, answers))
 
 
 def _law_of(label: str, options: ExplainOptions) -> Law:
@@ -120,7 +155,7 @@ def _verdict(
             f"The model checks something other than {law.label}: its equations are the law's, but "
             "they are not all that decides its answers."
         )
-    return "law", f"The model has the law of {law.label}."
+    return "law", ""
 
 
 def _describe(row: Triple, law: Law) -> dict[str, str | bool]:
@@ -135,7 +170,7 @@ def _lines(metadata: Json) -> list[str]:
         lines.append(f"{title} equations: {equations}")
     sizes = f", of up to {metadata['accepted_digits']} digits" if metadata["accepted"] else ""
     lines.append(
-        f"Of {metadata['rows']:,} rows it accepted {metadata['accepted']:,}{sizes}, "
+        f"Of {metadata['rows']:,} rows at this scale it accepted {metadata['accepted']:,}{sizes}, "
         f"and was wrong on {metadata['wrong']:,}."
     )
     if example := metadata["counterexample"]:

@@ -1,7 +1,7 @@
 """The rows that a model is asked about. They come in families, whose rows are made alike."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations, permutations
+from itertools import combinations, cycle, permutations, product
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ from stifel_factory.core.ranges import RowRange
 from stifel_factory.tasks.triples.attacks.catalogue import ATTACKS, TrueTriple
 from stifel_factory.tasks.triples.definitions import Triple, integers, stifel_triple
 from stifel_factory.tasks.triples.euclid import Euclid
+from stifel_factory.tasks.triples.moduli import products_of_primes
 
 Accepts = Callable[[list[Triple]], Sequence[bool | None]]
 """None for a row that cannot be put to the model."""
@@ -19,6 +20,7 @@ Move = Callable[[Rng, Triple], Sequence[int]]
 ROWS_A_FAMILY = 40
 _STRAY_SHARE = 0.2
 _WALKS = 2
+_PRODUCTS = 500
 
 
 class Family(NamedTuple):
@@ -51,6 +53,16 @@ def probe(accepts: Accepts, scale: int, known: Sequence[list[Triple]] = ()) -> l
         ]
         families += _ask(accepts, [[(a, b, c) for a, b, c in rows] for rows in moved])
     return families
+
+
+def moved_by_moduli(rows: Sequence[Triple], digits: int) -> list[Triple]:
+    """Move one side of true rows by a product of primes, or by a high power of 2 or of 10."""
+    distances = [10**digits, *products_of_primes(digits)[:_PRODUCTS]]
+    moves = product(distances, ((1, 0, 0), (0, 1, 0), (0, 0, 1)))
+    return [
+        (a + distance * x, b + distance * y, c + distance * z)
+        for (distance, (x, y, z)), (a, b, c) in zip(moves, cycle(rows))
+    ]
 
 
 def triples_in(table: pa.Table) -> list[Triple]:
