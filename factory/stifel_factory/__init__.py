@@ -11,6 +11,7 @@ from stifel_factory.core.sources import record_sources
 if TYPE_CHECKING:
     from stifel_factory.core.errors import DataError, FactoryError, UsageError
     from stifel_factory.evaluation.compare import compare
+    from stifel_factory.evaluation.auditing.audit import audit
     from stifel_factory.evaluation.evaluate import evaluate
     from stifel_factory.evaluation.explain import explain
     from stifel_factory.evaluation.grader import grader
@@ -50,6 +51,7 @@ __all__ = [
     "Unscorable",
     "UsageError",
     "attack",
+    "audit",
     "build",
     "collate",
     "compare",
@@ -85,6 +87,7 @@ _HOMES = {
     "verify": "jobs.verify",
     "compare": "evaluation.compare",
     "evaluate": "evaluation.evaluate",
+    "audit": "evaluation.auditing.audit",
     "explain": "evaluation.explain",
     "grader": "evaluation.grader",
     "predict": "evaluation.predict",

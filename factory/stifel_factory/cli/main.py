@@ -12,6 +12,7 @@ import click
 
 from stifel_factory import __version__
 from stifel_factory.cli import (
+    audit,
     build,
     common,
     compare,
@@ -48,6 +49,7 @@ _COMMANDS = (
     compare,
     predict,
     explain,
+    audit,
     run,
     worker,
 )
