@@ -18,7 +18,8 @@ def command(as_json: bool, **arguments: Any) -> None:
     """Read back the law that a model has learned.
 
     A model of triples is asked about thousands of huge rows, and the equations are found that hold
-    on those it accepts. An audit looks for a row that it gets wrong. A symbolic model of the pendulum shows its formula.
+    on those it accepts. An audit looks for a row that it gets wrong. A symbolic model of the
+    pendulum shows its formula.
 
     MODEL is a model's folder, module:function, or a rule such as rule:gap. DIR gives labelled rows
     for a label of your own.
