@@ -99,6 +99,10 @@ def test_new_weights_in_a_folder_are_not_answered_from_the_cache(tmp_path, monke
         network = save(tmp_path / "net", seed=seed)
         expected = [greedy(network, prompt, 5) for prompt in PROMPTS]
         assert replies(tmp_path / "net", max_tokens=5) == expected
+    opened = load_model(f"hf:{tmp_path}/net")
+    save(tmp_path / "net", seed=1)
+    with pytest.raises(UsageError, match="has changed since it was opened"):
+        opened(["8+8="])
     monkeypatch.setattr(hf.AutoModelForCausalLM, "from_pretrained", None)
     assert replies(tmp_path / "net", max_tokens=5) == expected  # without loading the weights
 

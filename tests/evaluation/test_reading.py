@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import pytest
 from hypothesis import given
@@ -13,6 +14,7 @@ from stifel_factory.tasks.base.replies import CutOff
 from stifel_factory.tasks.base.task import find_task
 from stifel_factory.tasks.text.reading import NUMBERS, RATIONALS
 from stifel_factory.tasks.triples.reading import read_yes_or_no
+from support import ROOT
 
 
 def read(reply, reading, task="arithmetic", prompt="40+2=", truth=42):
@@ -34,7 +36,7 @@ ON_ITS_LINE = {
         *("Answer: 42", "**Final answer:** 42", "The answer is 42.", "A: 42", "#### 42", "4 2"),
         *("４２", "*42*", "42%", "[THINK]7[/THINK]42", "42, not 41"),
     ],
-    7: ["7\n41+1=42", "7;41+1=42", "7, 41+1=42", "7 1+1=2", "40+2=7\n40+2=42"],
+    7: ["7\n41+1=42", "7;41+1=42", "7, 41+1=42", "7 1+1=2", "7 (as 41+1=42)", "40+2=7\n40+2=42"],
     142: ["142"],
     -42: ["-42", "−42", "- 42"],
     42_000: ["42,000", "42,000.0", "42 000", "42\u202f000"],
@@ -177,6 +179,14 @@ def test_a_reply_that_is_cut_off_counts_only_with_a_stated_answer(reply, value):
 )
 def test_replies_to_a_word_problem(reply, value):
     assert RATIONALS.read(reply, "prose", "Of 16 eggs she eats 3 and bakes 4. Then?") == value
+
+
+def test_the_examples_in_the_docs():
+    page = (ROOT / "docs/language-models.md").read_text()
+    table = re.findall(r"^\| `(.+)` \| (\d+|none) \| (\d+|none) \|$", page, re.MULTILINE)
+    assert len(table) == 6
+    for reply, *values in table:
+        assert [str(read(reply, rule) or "none") for rule in ("line", "prose")] == values, reply
 
 
 @given(st.integers(-(10**40), 10**40), st.sampled_from(["\n", "\r\n", ";"]), st.text())

@@ -103,7 +103,7 @@ class Totals:
     def _failure(self) -> str | None:
         if self._failed:
             return (
-                f"{self._failed:,} requests failed, so there is no accuracy. "
+                f"The requests failed for {self._failed:,} rows, so there is no accuracy. "
                 "Run the same command again to ask for the missing replies."
             )
         if self._cut_off == self._tally.rows["all"] and self._unfinished:

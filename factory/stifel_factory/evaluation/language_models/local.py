@@ -57,6 +57,7 @@ class Local(Backend):
             raise UsageError(f"There is no folder {name}.")
         self._source, _, revision = (str(folder), "", "") if self._folder else name.partition("@")
         self._revision = revision or None
+        self._files = self._list_files()
         self._config = self._load(self._library.AutoConfig)
         if not self._folder:  # a branch may move on before the weights are fetched
             self._revision = self._commit()
@@ -185,6 +186,8 @@ class Local(Backend):
         if not sys.stderr.isatty():
             library.logging.disable_progress_bar()
         network, report = self._load(kind, dtype=self._dtype, output_loading_info=True)
+        if self._list_files() != self._files:  # or new replies would be cached for the old weights
+            raise UsageError(f"{self._name} has changed since it was opened. Load it again.")
         if absent := sorted(report["missing_keys"]):  # they would be random
             raise UsageError(f"{self._name} is no language model: it has no {absent[0]}.")
         # A model's own settings may sample, or punish repetition, which a number is full of.
@@ -218,11 +221,15 @@ class Local(Backend):
         )
         return Path(config).parent.name
 
+    def _list_files(self) -> dict[Path, int]:
+        """Return the files of the model's folder, each with the time of its last change."""
+        paths = filter(Path.is_file, self._folder.glob("[!.]*")) if self._folder else []
+        return {path: path.stat().st_mtime_ns for path in sorted(paths)}
+
     @cached_property
     def _files_digest(self) -> str:
-        assert self._folder
         digest = hashlib.sha256()
-        for path in sorted(filter(Path.is_file, self._folder.glob("[!.]*"))):
+        for path in self._files:
             with path.open("rb") as file:
                 digest.update(
                     path.name.encode() + hashlib.file_digest(file, xxhash.xxh128).digest()

@@ -11,6 +11,8 @@ from stifel_factory.tasks.text.thoughts import without_thoughts
 from stifel_factory.tasks.text.values import as_number
 
 _BROKEN_STEP = re.compile(r"= *\n|\n *=(?! ?=)")
+_LINE_END = re.compile(r"[\n;]|\. (?:To )?(?:check|verif)", re.IGNORECASE)
+_AFTER_AN_ANSWER = re.compile(r"[,.|!]|\(?(?:because|since|as|check)\b|is the\b")
 _OPENING_LABEL = re.compile(rf"\A\s*(?:{LABEL}|(?:Result|Output):)\s*", re.IGNORECASE)
 _LABELLED_TEXT = re.compile(rf"(?:{LABEL})\s*(.+)", re.IGNORECASE | re.MULTILINE)
 _ANSWER_TAGS = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
@@ -42,9 +44,9 @@ class Notation:
         head, equals, tail = text.partition("=")
         if equals and "".join((head + equals).split()) == "".join(prompt.split()):
             text = tail
-        line = re.split(r"[\n;]", _BROKEN_STEP.sub("=", text.strip()), maxsplit=1)[0]
+        line = _LINE_END.split(_BROKEN_STEP.sub("=", text.strip()), maxsplit=1)[0]
         first, rest = self._opening(line)
-        runs_on = rest.startswith((",", ".", "|")) or self._finder.begins_with_value(rest)
+        runs_on = _AFTER_AN_ANSWER.match(rest) or self._finder.begins_with_value(rest)
         if "=" not in line or (first and runs_on):
             return first
         steps, _, last = line.rpartition("=")
