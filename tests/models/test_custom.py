@@ -187,8 +187,15 @@ def test_long_prompts_are_put_to_it_as_far_as_it_takes_them(built, tmp_path):
     assert "IndexError" in next(iter(scores["9"]["unscorable_reasons"]))
 
 
-def test_two_ranks_with_weights_that_are_never_used(built, tmp_path):
-    source = documented_plugins()["recurrent"]
+FIRST_ROW_ONLY = """
+from stifel_factory.models.text.profile import CorpusProfile
+whole = CorpusProfile.of
+CorpusProfile.of = lambda rows, *more: whole(rows[:1], *more)
+"""
+
+
+def test_two_ranks_with_unused_weights_and_symbols_that_come_later(built, tmp_path):
+    source = documented_plugins()["recurrent"] + FIRST_ROW_ONLY
     (tmp_path / "mine.py").write_text(
         source.replace("self.output =", "self.no = nn.Linear(1, 1); self.output =")
     )

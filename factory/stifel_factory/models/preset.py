@@ -23,7 +23,7 @@ class Settings(Options):
 
     @classmethod
     def arrange(cls, values: Mapping[str, object]) -> Mapping[str, object]:
-        """Values as they were typed, by the names of the fields."""
+        """Arrange typed values by the names of the fields."""
         return values
 
     @property
@@ -73,7 +73,7 @@ class Preset:
         return self.restore({**self.values, **values})
 
     def restore(self, stored: Mapping[str, object]) -> Settings:
-        """A setting that is newer than a stored model has its default, which changes nothing."""
+        """Read stored settings. One that is newer has its default, which changes nothing."""
         arranged = self.settings.arrange(stored)
         return parse_options(self.settings, arranged, f"{self.kind} {self.name}")
 

@@ -1,4 +1,4 @@
-"""The kinds of model. Each package lists its presets; for a kind and a task the first leads."""
+"""The registry of kinds of model. The first preset of a kind for a task is its default."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -34,7 +34,7 @@ def presets_of(kind: str) -> list[Preset]:
 
 
 def find_preset(kind: str, name: str | None, task: str, sample: Iterable[pa.Table] = ()) -> Preset:
-    """`sample` are training rows. They are read only where a preset asks for them."""
+    """Find the preset for a task. The `sample` of training rows is read only if one asks."""
     presets = presets_of(kind)
     named = [preset for preset in presets if name in (None, preset.name)]
     if name is not None and not named:

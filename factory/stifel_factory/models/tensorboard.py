@@ -11,7 +11,7 @@ _AXES = ("step", "rows_seen")
 
 
 class TensorBoard:
-    """It writes nothing before its first line. A resumed training shows it all lines again."""
+    """A writer that starts afresh at its first line, since a resumed training repeats them."""
 
     def __init__(self, model_folder: Path) -> None:
         self._writer_class = require_extra("tensorboard.summary", "tensorboard").Writer

@@ -4,7 +4,6 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError
+from stifel_factory.core.progress import log
 from stifel_factory.core.randomness import shuffled
 from stifel_factory.core.ranges import RowRange, parse_range
 from stifel_factory.dataset import Dataset
@@ -30,7 +30,7 @@ from stifel_factory.scoring.scorer import Scorer
 from stifel_factory.streaming.reader import StreamingDataset
 from stifel_factory.tasks.base.capabilities import labels_of, require
 from stifel_factory.tasks.base.predictor import Predictor
-from stifel_factory.tasks.base.registry import generator_for
+from stifel_factory.tasks.base.registry import loaded_generator
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.seen import ProblemSet
 from stifel_factory.tasks.base.task import ScoredTask, find_task
@@ -112,11 +112,14 @@ class Training:
             rows = self.dataset.first_rows_of("validation")
             return rows and rows.slice(0, _VALIDATION_ROWS)
         stop = self.dataset.spec.range.stop
-        with suppress(Exception):  # an import, or a plugin that is absent or has no more rows
-            generator = generator_for(self.job.recipe)
+        if not (generator := loaded_generator(self.job.recipe)):
+            return None
+        try:
             generator.validate_range(beyond := RowRange(stop, stop + _VALIDATION_ROWS))
             return generator.table(beyond)
-        return None
+        except Exception as error:  # an import has no more rows, and a plugin may say so in any way
+            log.debug("There are no rows past the range to validate on: %s", error)
+            return None
 
     def rows_in_memory(self, max_shards: int) -> pa.Table:
         """The training rows of shards spread over the dataset; of a running build, the first."""

@@ -50,7 +50,7 @@ def _square(number: DigitRows, step: DigitStep) -> DigitRows:
 
 
 def _add(left: DigitRows, right: DigitRows, step: DigitStep) -> DigitRows:
-    """As left × 1 + right."""
+    """Add by the same step, as left × 1 + right."""
     left, right = _widened(left, right)
     total, one, carry = [], np.ones_like(left[0]), np.zeros_like(left[0])
     for x, accumulator in zip(left, right, strict=True):

@@ -1,4 +1,4 @@
-"""From a shard to features and targets. This is the part of a training that workers can share."""
+"""Turns a shard into features and targets, which is the part that workers can share."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class ExampleReader:
     label: str
 
     def __call__(self, shard: tuple[int, Entry]) -> tuple[Floats, Floats] | None:
-        """None if the split has no rows in it."""
+        """The features and targets of a shard, or None if the split has no rows in it."""
         task, table = require(self.shards.spec.recipe.task, Tabular), self.shards.load(*shard)
         if self.split:
             table = table.filter(pc.equal(table["split"], self.split))

@@ -17,7 +17,7 @@ class TreeSettings(Settings):
     trees: int = Field(200, ge=1, le=100_000)
     """The number of trees; with loop=continued, the number added for each shard."""
     leaves: int = Field(31, ge=2, le=100_000)
-    """Leaves a tree."""
+    """The most leaves that a tree may have."""
     learning_rate: float = Field(0.1, gt=0, le=1e30)
     """The weight of each tree."""
     feature_fraction: float = Field(1.0, gt=0, le=1)

@@ -1,4 +1,4 @@
-"""Any number of rows in fixed memory: rows with nearly equal features become one weighted row.
+"""A summary of any number of rows, in which nearly equal rows become one weighted row.
 
 Features are laid on a grid in asinh(x), which is linear near 0 and logarithmic far from it, so
 that small integers stay apart while huge values share cells. A cell keeps its count, and the one

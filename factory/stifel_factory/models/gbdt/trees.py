@@ -102,7 +102,7 @@ class _Grower:
         raise NotImplementedError
 
     def read_shards(self) -> Iterator[int]:
-        """Yields the number of shards read, after each."""
+        """Read the shards, and yield after each how many have been read."""
         dataset, settings = self.training.dataset, self.settings
         shards = min(dataset.shard_count, settings.max_shards or dataset.shard_count)
         ordinals = range(self._shards_read, shards)
@@ -135,7 +135,7 @@ class _Grower:
 
 
 class _FromSummary(_Grower):
-    """Linear time and flat memory. The trees see all shards at once, so their order is harmless."""
+    """Fits the trees once, to a summary of all shards, in linear time and flat memory."""
 
     def __init__(self, settings: TreeSettings, training: Training) -> None:
         super().__init__(settings, training)

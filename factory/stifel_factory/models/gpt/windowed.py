@@ -78,7 +78,10 @@ def _table(packed: bytes, axes: int, window: int) -> Coordinates:
 
 
 def _earlier_neighbours(coordinates: Coordinates, window: int) -> NDArray[np.int64]:
-    """(2, pairs), sorted by the later token. A join on cells, since all pairs would be too many."""
+    """The (2, pairs) indices of neighbours, sorted by the later token.
+
+    They are found by a join on cells, since a long line has too many pairs to try.
+    """
     has, axes = coordinates != ABSENT, coordinates.shape[1]
     kinds, kind_of = np.unique(has, axis=0, return_inverse=True)
     moves = np.array(list(product(range(-window, window + 1), repeat=axes)))

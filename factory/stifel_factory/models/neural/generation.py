@@ -10,13 +10,13 @@ from stifel_factory.models.text.tokenizer import END
 
 
 class Decoder(Protocol):
-    """A network at work on some lines. It may remember what it has computed of them."""
+    """Gives a network's next logits for some lines, and may cache what it has computed."""
 
     def next_logits(self, text: Tensor) -> Tensor:
-        """(rows, vocab_size) for all tokens so far, which are one more than at the last call."""
+        """The (rows, vocab_size) logits after `text`, which is a token longer at each call."""
 
     def keep(self, rows: Tensor) -> None:
-        """The other lines have ended."""
+        """Go on with these rows alone, since the others have ended."""
 
 
 def require_numbers(logits: Tensor) -> Tensor:

@@ -62,7 +62,7 @@ class Trainable(nn.Module):
         return sum(weight.numel() for weight in self.parameters())
 
     def report(self) -> dict[str, Any]:
-        """Results of its own, after training."""
+        """Further results that this kind of network reports after training."""
         return {}
 
     def trained(self, results: dict[str, Any]) -> Trained:

@@ -26,7 +26,7 @@ class Expert(NamedTuple):
     cells: Integers
     """The cells that a true row fell in, in order."""
     logits: Floats
-    """One for each of those cells, and a last one for all the others."""
+    """A logit for each of those cells, and a last one for all the others."""
 
     def __call__(self, cells: Integers) -> Floats:
         return self.logits[_places(self.cells, cells)]

@@ -1,4 +1,4 @@
-"""The bank of experts. A row is as true as the most doubtful of them finds it."""
+"""The verifier of residue experts, which gives a row the lowest of their probabilities."""
 
 from typing import Any
 

@@ -38,7 +38,7 @@ class Formula(NamedTuple):
     """Between -1 and 1, so that the denominator is never 0."""
 
     def __call__(self, states: Floats) -> Floats:
-        """For an array of (theta1, theta2, p1, p2) by rows."""
+        """The formula's value for each column of an array of theta1, theta2, p1 and p2."""
         values = divide(evaluate(self.terms, states), self.terms, self.denominator(states))
         return np.asarray(self.coefficients @ values)
 
@@ -46,7 +46,7 @@ class Formula(NamedTuple):
         return np.asarray(1 + self.depth * evaluate([self.wave], states)[0])
 
     def __str__(self) -> str:
-        """As Python and SymPy read it."""
+        """The formula in a notation that Python and SymPy read."""
         pairs = sorted(zip(self.terms, self.coefficients, strict=True), key=lambda p: _rank(p[0]))
         whole, divided = ([(c, str(t)) for t, c in pairs if t.divided == d] for d in (0, 1))
         if divided:
@@ -56,7 +56,7 @@ class Formula(NamedTuple):
 
 
 def waves(harmonics: int) -> list[Term]:
-    """Each once: the wave of the opposite angle differs only in sign."""
+    """Every wave, without those of the opposite angles, which differ only in sign."""
     multiples = range(-harmonics, harmonics + 1)
     angles = [angle for angle in product(multiples, multiples) if angle > (0, 0)]
     return [Term(i, j, sine) for i, j in angles for sine in (0, 1)]
@@ -71,7 +71,7 @@ def library(harmonics: int, degree: int) -> list[Term]:
 
 
 def evaluate(terms: Sequence[Term], states: Floats) -> Floats:
-    """(terms, rows), before any division."""
+    """The (terms, rows) values of the terms, before any division."""
     theta1, theta2, p1, p2 = states
     of_angles = {
         (i, j, sine): (np.sin if sine else np.cos)(i * theta1 + j * theta2)
@@ -92,7 +92,7 @@ def _rank(term: Term) -> tuple[int, ...]:
 
 
 def _sum(parts: Sequence[tuple[float, str]]) -> str:
-    """Of numbers times texts, with no factor 1 and no term 0."""
+    """Write a sum of numbers times texts, with no factor 1 and no term 0."""
     text = ""
     for number, factor in parts:
         if number:

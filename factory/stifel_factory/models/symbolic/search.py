@@ -95,7 +95,7 @@ class _Regression:
         return Fit(formula._replace(coefficients=coefficients), float(cost), errors)
 
     def _promising_changes(self, fit: Fit, max_terms: int) -> Iterator[tuple[Term, ...]]:
-        """Every change of one term is priced at once, by projection. The best few are given."""
+        """The best few changes of one term. All are priced at once, by projection."""
         formula, terms = fit.formula, fit.formula.terms
         wave = evaluate([formula.wave], self._states)[0]
         values = divide(self._values, self._terms, formula.denominator(self._states))
@@ -126,7 +126,7 @@ class _Regression:
         return divide(values, formula.terms, 1 + formula.depth * wave)
 
     def _slopes(self, formula: Formula, wave: Floats) -> Floats:
-        """Of the formula's value: by each coefficient, and last by the depth."""
+        """The derivatives of the formula's value by each coefficient, and last by the depth."""
         values = self._values_in(formula, wave)
         quotient = (formula.coefficients * [term.divided for term in formula.terms]) @ values
         return np.vstack([values, -quotient * wave / (1 + formula.depth * wave)])
@@ -136,7 +136,7 @@ class _Regression:
 
 
 def _price(term: Term) -> float:
-    """In units of twice the log-likelihood. Of two terms that fit alike, the plainer wins."""
+    """A term's cost in units of twice the log-likelihood, so that a plainer term wins a tie."""
     return 4 * log(100) + 4 * (abs(term.i) + abs(term.j) + term.p1_power + term.p2_power)
 
 
