@@ -1,4 +1,4 @@
-"""Merging, beside plain baselines: `python benchmarks/merging.py [--parts N] [--shards N]`.
+"""Merging beside plain baselines, and the memory of mixing at two sizes.
 
 The virtual parts are written as manifests with made-up shard digests, because a merge reads nothing
 else of them and building their 10¹¹ rows would take hours. The stored parts are real.
@@ -58,11 +58,28 @@ def stored(folder):
     race(cases, 1)
 
 
+def mixing(folder):
+    cases = {}
+    for rows in ("500k", "5M"):
+        sources = [folder / f"sums-{rows}-{seed}" for seed in (1, 2)]
+        for seed, source in enumerate(sources, 1):
+            build("addition", f"1:+{rows}", source, seed=seed, options={"digits": 4})
+        out = folder / "mixed"
+        cases[f"mix two of {rows}"] = Case([*FACTORY, "mix", *sources, "--out", out], out)
+    race(cases, 1)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", type=int, default=1000)
     parser.add_argument("--shards", type=int, default=1000, help="in each virtual part")
+    parser.add_argument("--only", choices=["virtual", "stored", "mixing"])
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        virtual(Path(scratch), given.parts, given.shards)
-        stored(Path(scratch))
+    sections = {
+        "virtual": lambda folder: virtual(folder, given.parts, given.shards),
+        "stored": stored,
+        "mixing": mixing,
+    }
+    for name in [given.only] if given.only else sections:
+        with tempfile.TemporaryDirectory() as scratch:
+            sections[name](Path(scratch))

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from stifel_factory import build, keygen
+from stifel_factory.jobs import user_code
 
 # The tests run on a process for each core, so threads would only be in each other's way.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -72,3 +73,12 @@ def flaky(tmp_path):
     digest = build("flaky", "1:+250k", tmp_path / "calm", options={"switch": str(switch)}).digest
     command = ["build", "flaky", "--plugin", "faulty_generators", "--range", "1:+250k"]
     return switch, out, [*command, "--set", f"switch={switch}", "--out", out], digest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def new_processes():
+    """Spares each build of a test's plugin a new process. Yields the function that starts it."""
+    real = user_code._digests_in_new_processes
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(user_code, "_digests_in_new_processes", lambda *call: [])
+        yield real

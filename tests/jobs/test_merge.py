@@ -30,7 +30,6 @@ def parts(tmp_path):
 @pytest.mark.parametrize("count", [1, 3, 7])
 def test_parts_are_nearly_equal_and_cover_the_range(count, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("stifel_factory.jobs.build.require_repeatable", lambda *call: None)
     line = "build blank --range 1e30:+650001 --virtual"
     built = [command(line, "--part", f"{i}/{count}") for i in range(1, count + 1)]
     assert {part["built"] for part in built} <= {7 // count, -(-7 // count)}

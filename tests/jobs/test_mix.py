@@ -182,6 +182,7 @@ def test_a_mix_resumes_and_mends(built, tmp_path, monkeypatch):
     ("other", "options", "cause"),
     [
         (("hnd", {}), {}, "arithmetic data and .* is triples data"),
+        (("addition", {}), {}, "are one dataset"),
         (("gcd", {"splits": "0,0,100"}), {}, "no train rows"),
         (("gcd", {}), {"weights": "1"}, "one value for each of the 2"),
         (("gcd", {}), {"weights": "0,0"}, "above 0"),
@@ -190,9 +191,13 @@ def test_a_mix_resumes_and_mends(built, tmp_path, monkeypatch):
         (("gcd", {}), {"size": "1e13"}, "--size must be"),
     ],
 )
-def test_what_cannot_be_mixed_is_refused(other, options, cause, sums, built, tmp_path):
+def test_what_cannot_be_mixed_is_refused(other, options, cause, built, tmp_path):
     with pytest.raises(UsageError, match=cause):
-        mix([sums, built(other[0], "1:+100", **other[1])], tmp_path / "out", **options)
+        mix(
+            [built("addition", "1:+100"), built(other[0], "1:+100", **other[1])],
+            tmp_path / "out",
+            **options,
+        )
     assert not (tmp_path / "out").exists()
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from stifel_factory import DataError, UsageError, build, verify
-from stifel_factory.jobs import build as building
+from stifel_factory.jobs import user_code
 from stifel_factory.shards.folder import Folder
 from stifel_factory.tasks.base import registry
 from stifel_factory.tasks.triples.attacks.catalogue import ATTACKS
@@ -55,12 +55,6 @@ def plugin(tmp_path, monkeypatch):
     ATTACKS.pop("MINE", None)
 
 
-@pytest.fixture
-def no_new_process(monkeypatch):
-    monkeypatch.setattr(building, "require_repeatable", lambda *call: None)
-
-
-@pytest.mark.usefixtures("no_new_process")
 @pytest.mark.parametrize("state", ["finished", "virtual", "unfinished", "of an earlier release"])
 def test_an_edit_that_changes_one_row_is_refused(state, plugin, tmp_path, monkeypatch):
     out, how = tmp_path / "out", {"virtual": state == "virtual", "workers": 1}
@@ -79,7 +73,6 @@ def test_an_edit_that_changes_one_row_is_refused(state, plugin, tmp_path, monkey
     assert snapshot(out) == before
 
 
-@pytest.mark.usefixtures("no_new_process")
 def test_an_edit_that_changes_no_row_is_checked_once(plugin, tmp_path):
     plugin("0")
     digest = build("mine", "1:+401k", tmp_path / "out", workers=1).digest
@@ -90,7 +83,6 @@ def test_an_edit_that_changes_no_row_is_checked_once(plugin, tmp_path):
         assert (again.digest, again.reused, calls.count(100_000)) == (digest, 5, full_shards_made)
 
 
-@pytest.mark.usefixtures("no_new_process")
 def test_an_edited_attack_or_data_file_is_refused(plugin, tmp_path):
     plugin("2", ATTACK)
     build("hnd", "1:+50", tmp_path / "hnd", options={"attacks": "MINE"})
@@ -105,6 +97,12 @@ def test_an_edited_attack_or_data_file_is_refused(plugin, tmp_path):
         build("mine", "1:+50", tmp_path / "out")
 
 
+@pytest.fixture
+def every_check(new_processes, monkeypatch):
+    monkeypatch.setattr(user_code, "_digests_in_new_processes", new_processes)
+
+
+@pytest.mark.usefixtures("every_check")
 @pytest.mark.parametrize(
     ("value", "cause"),
     [
@@ -125,6 +123,7 @@ def test_rows_that_cannot_be_made_again_are_refused(value, cause, plugin, tmp_pa
     assert not shard(tmp_path / "out", 0).exists()
 
 
+@pytest.mark.usefixtures("every_check")
 def test_the_global_random_may_be_seeded_for_each_row(plugin, tmp_path):
     plugin("random.seed(i) or random.random()")
     out = build("mine", "1:+100", tmp_path / "out").path

@@ -37,9 +37,12 @@ def command(path: str, every_shard: bool, as_json: bool) -> None:
 
 def _recipe_rows(found: Description) -> Rows:
     from stifel_factory.core.recipe import Recipe
+    from stifel_factory.tasks.base.sources import source_recipes
 
     bounds = found["range"].split(":") if "range" in found else (found["start"], found["stop"])
-    return [("recipe", Recipe(**found["recipe"])), ("range", ":".join(map(shorten, bounds)))]
+    recipe = Recipe(**found["recipe"])
+    sources: Rows = [(f"source {name}", own) for name, own in source_recipes(recipe).items()]
+    return [*(sources or [("recipe", recipe)]), ("range", ":".join(map(shorten, bounds)))]
 
 
 def _progress_rows(found: Description, done: str) -> Rows:

@@ -193,7 +193,13 @@ def _open(paths: PathLike | Iterable[PathLike], pubkey: PathLike | None) -> list
 
 
 def _mixture_of(datasets: list[Dataset], test_sets: list[Dataset]) -> type[Mixture]:
-    first = datasets[0]
+    first, by_digest = datasets[0], dict[str, Dataset]()
+    for dataset in datasets:
+        if (twice := by_digest.setdefault(dataset.digest, dataset)) is not dataset:
+            raise UsageError(
+                f"{twice.folder} and {dataset.folder} are one dataset, whose held-out rows would "
+                "count twice. Name it once, with a larger weight."
+            )
     for other in (*datasets, *test_sets):
         require(other.task, ScoredTask, f"Mixing {other.folder}")
         if not mixture_of([first.task, other.task]):
