@@ -6,7 +6,6 @@ was designed on the first twelve. The others were written after it was fixed.
     python benchmarks/planted_faults.py [NAME]...
 """
 
-import math
 import re
 import sys
 import time
@@ -36,8 +35,14 @@ class Planted(NamedTuple):
         return list(map(self.answer, *columns))
 
     def random_failures(self) -> int:
-        rows = find_generator(self.generator).configure(self.options).table(RowRange(1, RANDOM_ROWS + 1))
-        columns = [rows[name].to_pylist() for name in ("abc" if "a" in rows.schema.names else ["prompt"])]
+        rows = (
+            find_generator(self.generator)
+            .configure(self.options)
+            .table(RowRange(1, RANDOM_ROWS + 1))
+        )
+        columns = [
+            rows[name].to_pylist() for name in ("abc" if "a" in rows.schema.names else ["prompt"])
+        ]
         return sum(self.answer(*row) != self.truth(*row) for row in zip(*columns, strict=True))
 
     def audit(self, **arguments: Any) -> dict[str, Any]:

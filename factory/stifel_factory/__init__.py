@@ -10,8 +10,8 @@ from stifel_factory.core.sources import record_sources
 
 if TYPE_CHECKING:
     from stifel_factory.core.errors import DataError, FactoryError, UsageError
-    from stifel_factory.evaluation.compare import compare
     from stifel_factory.evaluation.auditing.audit import audit
+    from stifel_factory.evaluation.compare import compare
     from stifel_factory.evaluation.evaluate import evaluate
     from stifel_factory.evaluation.explain import explain
     from stifel_factory.evaluation.grader import grader

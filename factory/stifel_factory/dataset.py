@@ -1,4 +1,4 @@
-"""Shard i of a dataset: read or regenerated, and always checked before its rows are used."""
+"""Reading a dataset. Each shard is read or regenerated, and checked before its rows are used."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -34,7 +34,7 @@ class ShardError(DataError):
 
 
 class ShardReader:
-    """Holds no list of shards, so it is small enough to travel with every call."""
+    """Reads and checks shards. It holds no list of them, so it is cheap to send to a worker."""
 
     def __init__(self, folder: Folder, spec: Spec) -> None:
         self.folder = folder
@@ -45,7 +45,7 @@ class ShardReader:
         return generator_for(self.spec.recipe)
 
     def load(self, ordinal: int, entry: Entry, exactly: bool = False) -> pa.Table:
-        """Unless `exactly`, a file that a wider build has put in the shard's place will do."""
+        """Return a shard's rows. Unless `exactly`, they may come from a widened shard's file."""
         if self.spec.storage == "virtual":
             return self.regenerate(ordinal, entry)
         read = self.checked if exactly else self.rows_of
@@ -66,7 +66,7 @@ class ShardReader:
             raise self.error(ordinal, "unreadable", str(error.strerror)) from None
 
     def rows_of(self, ordinal: int, entry: Entry, content: bytes) -> pa.Table:
-        """Widening replaces a short last shard, whose rows are then the first of the new file."""
+        """Return a shard's rows from a file, which may be longer if the dataset was widened."""
         footer = parquet.read_footer(content) if entry.rows < SHARD_ROWS else None
         if footer and footer.range.rows > entry.rows:
             with suppress(*parquet.UNREADABLE):
@@ -76,7 +76,7 @@ class ShardReader:
         return self.checked(ordinal, entry, content)
 
     def narrowed(self, ordinal: int, wider: Entry) -> Entry:
-        """The entry of our short last shard, from that of the one that has replaced it."""
+        """Return the entry of our short last shard, given that of the longer one replacing it."""
         rows = self.spec.range.shard(ordinal)
         reach = RowRange(self.spec.range.start, rows.start + wider.rows)
         reader = ShardReader(self.folder, Spec.of(self.spec.recipe, reach, self.spec.storage))
@@ -129,13 +129,13 @@ class ShardReader:
 
 
 def require_dataset(folder: Folder) -> None:
-    """Tell a mistyped path from a dataset in trouble."""
+    """Refuse a path where there is no dataset at all, finished or not."""
     if not folder.looks_like_a_dataset():
         raise UsageError(f"There is no dataset at {folder}. Make one with `factory build`.")
 
 
 def incomplete_reason(folder: Folder) -> str | None:
-    """Why the folder holds no finished dataset, with the next step."""
+    """Return why the folder holds no finished dataset and what to do, or None if it does."""
     if spec := folder.spec():
         return (
             f"the build of {spec.range.brief} has not finished. "
@@ -204,12 +204,12 @@ class Dataset:
 
     @cached_property
     def label(self) -> str | None:
-        """The one to learn and to score, if none is named."""
+        """The label that is learned and scored unless another is named."""
         task = self.task
         return task.default_label(self.shard(0).schema) if isinstance(task, Labelled) else None
 
     def shard(self, ordinal: int, split: str | None = None) -> pa.Table:
-        """The rows of one shard, after its digest has been checked."""
+        """Return the rows of one shard, after its digest has been checked."""
         if not 0 <= ordinal < self.shard_count:
             raise UsageError(f"{self.folder} has the shards 0 to {self.shard_count - 1}.")
         table = self._reader.load(ordinal, self._entry(ordinal))
@@ -222,11 +222,11 @@ class Dataset:
     def for_workers(
         self, ordinals: Iterable[int]
     ) -> tuple[ShardReader, Iterator[tuple[int, Entry]]]:
-        """A reader that is small enough to travel, and what its `load` needs for each shard."""
+        """Return a reader to send to workers, and the arguments of its `load` for each shard."""
         return self._reader, ((ordinal, self._entry(ordinal)) for ordinal in ordinals)
 
     def tables(self, split: str | None = None) -> Iterator[pa.Table]:
-        """Shard by shard, in order. A split without rows is an error."""
+        """Yield the rows shard by shard, in order. A split without rows is an error."""
         empty = True
         for ordinal in range(self.shard_count):
             if (table := self.shard(ordinal, split)).num_rows:
@@ -236,12 +236,12 @@ class Dataset:
             raise self.no_rows_in(split)
 
     def sample(self, count: int) -> list[int]:
-        """Up to `count` ordinals, from the first to the last. Of a running build, the first."""
+        """Return up to `count` evenly spread ordinals, or only the first of a running build."""
         count = 1 if self.is_followed else min(count, self.shard_count)
         return [step * (self.shard_count - 1) // max(count - 1, 1) for step in range(count)]
 
     def first_rows_of(self, split: str) -> pa.Table | None:
-        """The split's rows in the first shard with any. Only an import may be sorted by split."""
+        """Return the split's rows in the first shard with any. Imports may be sorted by split."""
         ordinals = self.sample(self.shard_count if is_import(self.spec.recipe) else 2)
         return next(filter(len, (self.shard(ordinal, split) for ordinal in ordinals)), None)
 

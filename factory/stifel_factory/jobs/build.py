@@ -18,9 +18,9 @@ from stifel_factory.jobs.repair import mend_card
 from stifel_factory.jobs.shard_size import require_shards_fit, within_memory
 from stifel_factory.jobs.user_code import recorded_shards, require_repeatable, require_same_rows
 from stifel_factory.jobs.writing import BuildResult as BuildResult
-from stifel_factory.jobs.writing import locked_for_writing, require_space, write_shards
+from stifel_factory.jobs.writing import finish, locked_for_writing, require_space, write_shards
 from stifel_factory.shards.folder import Folder
-from stifel_factory.shards.manifest import Manifest, Spec, require_buildable
+from stifel_factory.shards.manifest import Spec, require_buildable
 from stifel_factory.shards.signature import SigningKey
 from stifel_factory.tasks.base.generator import Generator
 from stifel_factory.tasks.base.registry import find_generator
@@ -121,9 +121,7 @@ def build_into(
             entries, built = write_shards(
                 "build", folder, plan, maker, plan.requests(), cost.seconds_a_shard, placement
             )
-            manifest = Manifest.complete(plan.spec, entries)
-            kept = plan.previous.signature if plan.previous else None
-            folder.publish(manifest.signed(key.sign(manifest.digest) if key else kept))
+            manifest = finish(folder, plan, entries, key)
         return BuildResult.of(folder, manifest, built, began)
 
 

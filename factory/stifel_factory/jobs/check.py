@@ -21,7 +21,7 @@ class Problem:
 
     @property
     def is_damage(self) -> bool:
-        """Whether it is harm to a listed file, which regenerating can undo."""
+        """Whether a listed file is damaged, which regenerating it can mend."""
         return self.shard is not None and self.kind not in ("unexpected", "wrong")
 
     @classmethod
@@ -33,13 +33,13 @@ class Problem:
 class ShardChecker:
     reader: ShardReader
     digest: str
-    """The dataset's."""
+    """The dataset digest, by which a worker knows that it sees the same dataset."""
     deep: bool
     generator: Generator | None
-    """Needed only to check mathematics or to regenerate."""
+    """The generator, if rows are to be checked or regenerated."""
 
     def __call__(self, shard: tuple[int, Entry]) -> tuple[int, Problem | None]:
-        """The rows looked at, and what is wrong with them."""
+        """Check one shard. Return its number of rows, and its problem if it has one."""
         ordinal, entry = shard
         try:
             self._check(ordinal, entry)

@@ -23,6 +23,7 @@ from stifel_factory.jobs.runner import Later
 from stifel_factory.jobs.user_code import recorded_shards, require_same_rows
 from stifel_factory.jobs.writing import (
     BuildResult,
+    finish,
     locked_for_writing,
     require_apart,
     require_space,
@@ -84,13 +85,8 @@ def merge(
         with folder.working():
             folder.write_code_digest(code)
             entries, copied = _copy(found, folder, plan, placement)
-            manifest = Manifest.complete(spec, entries)
-            if signing_key:
-                signature = signing_key.sign(manifest.digest)
-            elif plan.previous and not signature:
-                signature = plan.previous.signature
-            folder.publish(manifest.signed(signature), found[0].folder.card())
-    if not signature and any(part.manifest.signature for part in found):
+            manifest = finish(folder, plan, entries, signing_key, signature, found[0].folder.card())
+    if not manifest.signature and any(part.manifest.signature for part in found):
         log.info("A part's signature covers that part alone. Add --key to sign %s.", folder)
     return BuildResult.of(folder, manifest, copied, began)
 

@@ -1,7 +1,6 @@
-"""A shard is made and read whole, so rows that are too long for that are refused beforehand."""
+"""Limits on a shard's size. A shard is made and read whole, so it must fit in memory."""
 
 import time
-from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
@@ -14,7 +13,7 @@ from stifel_factory.tasks.base.generator import Generator
 
 MAX_SHARD_BYTES = 2**31  # what the offsets of an Arrow string column reach
 
-# Python's strings, Arrow's, the Parquet file, and the room that growing buffers and libraries hold.
+# Python's strings, Arrow's, the Parquet file, and the spare capacity of growing buffers.
 _MEMORY_A_BYTE = 6
 _SAMPLE_BYTES = 2**26
 _SAMPLE_ROWS = (1, 16, 256)
@@ -39,7 +38,7 @@ def require_shards_fit(generator: Generator, rows: RowRange) -> None:
 
 
 def within_memory(placement: Placement, generator: Generator, rows: RowRange) -> Placement:
-    """Where the user names no workers, only as many as can each hold a shard."""
+    """Limit the default number of workers, so that each has the memory for a shard."""
     if placement.workers or placement.scheduler or rows.shard_count == 1:
         return placement
     row_bytes, shard_rows = _longest_shard(generator, rows)
@@ -50,11 +49,11 @@ def within_memory(placement: Placement, generator: Generator, rows: RowRange) ->
 
 
 def _longest_shard(generator: Generator, rows: RowRange) -> tuple[float, int]:
-    """Bytes a row, and rows. Samples come from both ends of the range and from its middle."""
+    """Estimate the largest shard's bytes a row and rows, from the range's ends and middle."""
     last = rows.shard_count - 1
     shards = list(map(rows.shard, dict.fromkeys([max(last - 1, 0), last, last // 2, 0])))
     row_bytes, deadline = dict.fromkeys(shards, 0.0), time.monotonic() + _SAMPLE_SECONDS
-    with suppress(Exception):  # the shard's own work reports what is wrong with a generator
+    try:
         for count, shard in product(_SAMPLE_ROWS, shards):
             is_late = count == _SAMPLE_ROWS[-1] and time.monotonic() > deadline
             if is_late or count * row_bytes[shard] > _SAMPLE_BYTES:
@@ -62,5 +61,7 @@ def _longest_shard(generator: Generator, rows: RowRange) -> tuple[float, int]:
             if count <= shard.rows // 8:
                 start = shard.start + shard.rows * 521 // 1021  # not at a round number
                 row_bytes[shard] = generator.table(RowRange(start, start + count)).nbytes / count
+    except Exception:
+        return 0, 0  # making the shard reports what is wrong with the generator
     longest = max(shards, key=lambda shard: row_bytes[shard] * shard.rows)
     return row_bytes[longest], longest.rows

@@ -17,7 +17,8 @@ from stifel_factory.jobs.plan import Plan, refuse_foreign_folder
 from stifel_factory.jobs.runner import Failure, Later, Placement, map_shards
 from stifel_factory.shards.entries import Entries, Entry
 from stifel_factory.shards.folder import Folder
-from stifel_factory.shards.manifest import Manifest
+from stifel_factory.shards.manifest import Manifest, Signature
+from stifel_factory.shards.signature import SigningKey
 
 _SECONDS_BETWEEN_RECORDS = 1.0
 _MAX_FAILURES = 100
@@ -132,6 +133,25 @@ def write_shards(
             f"({failures[0].cause}). Mend the cause and run the same command again."
         )
     return entries, built
+
+
+def finish(
+    folder: Folder,
+    plan: Plan,
+    entries: Entries,
+    key: SigningKey | None,
+    signature: Signature | None = None,
+    card_template: str | None = None,
+) -> Manifest:
+    """Publish the manifest: signed by `key`, or with `signature` or the one that it had before."""
+    manifest = Manifest.complete(plan.spec, entries)
+    if key:
+        signature = key.sign(manifest.digest)
+    elif plan.previous and not signature:
+        signature = plan.previous.signature
+    manifest = manifest.model_copy(update={"signature": signature})
+    folder.publish(manifest, card_template)
+    return manifest
 
 
 class _Journal:

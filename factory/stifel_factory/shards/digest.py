@@ -9,7 +9,7 @@ from stifel_factory.core.digits import string_buffers
 
 
 def content_digest(table: pa.Table) -> str:
-    """SHA-256 over the row count and each column, as docs/format.md specifies."""
+    """Return the SHA-256 of the row count and each column, as docs/format.md specifies."""
     digest = hashlib.sha256(table.num_rows.to_bytes(8, "little"))
     for name, column in zip(table.column_names, table.columns, strict=True):
         if column.null_count or column.type not in (pa.string(), pa.bool_()):

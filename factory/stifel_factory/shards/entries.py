@@ -34,7 +34,7 @@ class Entry(Document):
 
 
 class Entries:
-    """An entry, or none yet, for each ordinal. Each takes 76 bytes, and an `Entry` over 1,000."""
+    """A list of entries, with gaps. Each takes 76 bytes here, and over 1,000 as an `Entry`."""
 
     def __init__(self, count: int = 0) -> None:
         self._packed = bytearray(count * _PACKED.size)
@@ -77,7 +77,7 @@ class Entries:
         return (digest.hex() for _, _, digest, _ in _PACKED.iter_unpack(self._packed))
 
     def as_json_texts(self) -> Iterator[str]:
-        """Yield each entry as JSON, ten times as fast as by way of `Entry`."""
+        """Yield each entry as JSON, without the cost of making an `Entry` for it."""
         for rows, size, digest, sha256 in _PACKED.iter_unpack(self._packed):
             file = f', "size": {size}, "sha256": "{sha256.hex()}"' if size else ""
             yield f'{{"rows": {rows}, "digest": "{digest.hex()}"{file}}}'

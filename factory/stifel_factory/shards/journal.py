@@ -21,7 +21,7 @@ _ENTRIES = TypeAdapter(dict[int, Entry])
 class JournalRecord(NamedTuple):
     entries: dict[int, Entry]
     sealed: bool
-    """If not, an entry may be damaged, and counts only once its shard has been found to match."""
+    """Whether it has a checksum. Without one, an entry counts only if its shard matches it."""
     rows_per_second: int | None = None
     """The speed of the job when it wrote the record."""
 
@@ -31,7 +31,7 @@ def encode_spec(spec: Spec) -> bytes:
 
 
 def parse_spec(content: bytes) -> Spec:
-    """Raises ValueError if it is damaged."""
+    """Parse a build's target. Raises ValueError if it is damaged."""
     sealed = _unsealed(content)
     return Spec.model_validate_json(content if sealed is None else json.dumps(sealed))
 
@@ -43,7 +43,7 @@ def encode_record(spec: Spec, entries: dict[int, Entry], rows_per_second: int) -
 
 
 def parse_record(spec: Spec, content: bytes) -> JournalRecord:
-    """Raises ValueError if it is damaged, or left over from another dataset."""
+    """Parse a record. Raises ValueError if it is damaged, or left over from another dataset."""
     if (sealed := _unsealed(content)) is None:
         return JournalRecord(_ENTRIES.validate_json(content), sealed=False)
     if sealed["origin"] != _origin(spec):

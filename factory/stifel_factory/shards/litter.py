@@ -13,7 +13,7 @@ def sizes_without_litter(store: Store, folder: str) -> Sizes:
 
 
 def _holds_parquet(store: Store, path: str, size: int | None) -> bool:
-    """Polars and DuckDB read such a file even if it, or its folder, is hidden."""
+    """Whether this is or holds a Parquet file, which Polars and DuckDB read even if hidden."""
     inside = store.sizes(path) if size is None else {}
     return path.endswith(".parquet") or any(
         _holds_parquet(store, f"{path}/{name}", size) for name, size in inside.items()

@@ -123,9 +123,6 @@ class Manifest(Spec):
                     ) from None
             raise DataError(first_fault(error)) from None
 
-    def signed(self, signature: Signature | None) -> "Manifest":
-        return self.model_copy(update={"signature": signature})
-
     def encode(self) -> bytes:
         """Return JSON with one shard a line, so that it stays readable at 100,000 shards."""
         text, comma = BytesIO(), ""

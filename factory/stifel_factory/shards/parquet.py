@@ -50,13 +50,13 @@ def decode(content: bytes) -> pa.Table:
 
 
 def has_splits(content: bytes) -> bool:
-    """From a shard's bytes, or its last ones."""
+    """Whether a shard has splits. Its last bytes are enough."""
     schema = pq.read_schema(pa.BufferReader(content))
     return "split" in schema.names and bool(schema.field("split").type == pa.string())
 
 
 def read_footer(content: bytes) -> Footer | None:
-    """From a file's bytes, or its last ones. None for anything but a shard with a sound footer."""
+    """Return a shard's footer from the file's last bytes, or None if it is no sound shard."""
     try:
         metadata = pq.read_metadata(pa.BufferReader(content))
         return Footer.model_validate_json((metadata.metadata or {}).get(FOOTER_KEY, b""))

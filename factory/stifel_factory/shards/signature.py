@@ -64,7 +64,7 @@ def load_public_key(path: PathLike) -> str:
 
 
 def signature_fault(manifest: Manifest, public_key: str | None = None) -> str | None:
-    """Without `public_key`, only shows that a signature, if any, fits the key it names."""
+    """Return what is wrong with the signature. Without `public_key`, any key or none will do."""
     signature = manifest.signature
     if signature is None:
         return "the dataset is not signed" if public_key else None

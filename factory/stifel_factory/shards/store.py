@@ -1,4 +1,4 @@
-"""What a place that keeps a dataset's files must do."""
+"""The interface of a place that keeps a dataset's files: a disk or a bucket."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -15,22 +15,22 @@ class AccessError(FactoryError):
 
 
 class Store(Protocol):
-    """Names are relative to `location`, and "" is the location itself."""
+    """A dataset's files. Names are relative to `location`, and "" is the location itself."""
 
     takes_claims: bool
     """Whether workers put new files in place, or leave the moves to the lock's holder."""
 
     @property
     def location(self) -> Path | str:
-        """Absolute, because a relative path would resolve against a worker's own directory."""
+        """The absolute path or address, which means the same on every worker."""
 
     def read(self, name: str, last: int | None = None) -> bytes:
-        """A file, or its `last` bytes. Raises FileNotFoundError if there is none."""
+        """Return a file, or its `last` bytes. Raises FileNotFoundError if there is none."""
 
     def is_file(self, name: str) -> bool: ...
 
     def names(self, folder: str) -> set[str]:
-        """Empty if there is no such folder."""
+        """Return the names in a folder, or none if there is no such folder."""
 
     def sizes(self, folder: str) -> Sizes: ...
 
@@ -49,7 +49,7 @@ class Store(Protocol):
         """Whether a live process holds the lock. It does not disturb that process."""
 
     def sole_writer(self) -> AbstractContextManager[None]:
-        """The lock, under which alone the methods below are called."""
+        """Hold the lock. The methods below may be called only while it is held."""
 
     def make_folder(self, folder: str) -> None: ...
 
@@ -57,7 +57,7 @@ class Store(Protocol):
         """Write a file atomically and durably, by way of the folder `staging` if need be."""
 
     def move(self, source: str, name: str) -> None:
-        """Atomic, but certain to have happened only after `sync`. It makes the folder of `name`."""
+        """Move a file atomically, making its folder. The move is certain only after `sync`."""
 
     def sync(self, folder: str) -> None: ...
 

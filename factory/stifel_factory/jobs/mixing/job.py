@@ -24,6 +24,7 @@ from stifel_factory.jobs.plan import make_plan
 from stifel_factory.jobs.runner import Later
 from stifel_factory.jobs.writing import (
     BuildResult,
+    finish,
     locked_for_writing,
     require_apart,
     require_space,
@@ -181,10 +182,7 @@ def _write(mixer: _Mixer, key: SigningKey | None) -> tuple[Manifest, int]:
     require_space(folder, plan, size / spec.range.rows, "Free some space, or lower --size.")
     with folder.working():
         entries, built = write_shards("mix", folder, plan, mixer, plan.requests(), 0, Placement(1))
-        manifest = Manifest.complete(spec, entries)
-        kept = plan.previous.signature if plan.previous else None
-        folder.publish(manifest.signed(key.sign(manifest.digest) if key else kept))
-    return manifest, built
+        return finish(folder, plan, entries, key), built
 
 
 def _open(paths: PathLike | Iterable[PathLike], pubkey: PathLike | None) -> list[Dataset]:
