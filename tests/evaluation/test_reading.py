@@ -78,11 +78,13 @@ IN_PROSE = {
         "We get 42. Note that 3 more would make 45.",
         "The answer is 42. Wait, let me check: 42 - 2 = 40. Yes.",
         "The sum is 42. Therefore, 42 - 2 = 40.",
+        *("The answer is 42, would you like 3 more?", "It makes 42 and the remainder is 1."),
     ],
     "as a correction": [
         *(r"\boxed{7}, no: \boxed{\text{42}}", "The answer is 41. Wait, that's wrong. It is 42."),
         *("41. Sorry, I mean 42.", "The answer is 41, no, 42.", "The sum is 41. The answer is 42."),
         "40 + 2 = 42.1. Rounded towards zero, that gives 42.",
+        *("40 + 2 = 42.1, which rounds to 42.", "I'm not sure, but the answer is 42."),
     ],
     "after thoughts": [
         *("<think>7</think>42.0", "It is 7.</think>42", "[THINK]The answer is 7[/THINK]So 42"),
@@ -165,6 +167,8 @@ def test_a_reply_that_is_cut_off_counts_only_with_a_stated_answer(reply, value):
                 "The total is 13 eggs before baking. 13 - 4 = 9. She started with 16.",
                 "She has 16 - 3 = 13, so 9 remain.\n#### 9",
                 "She earns $9.00 a day.",
+                "13 - 4 = 9. She keeps 9 of those 13.",
+                "There are 13 eggs at noon and she keeps 9.",
                 "Her pay check is 16 - 3 = 13. If there were 4 to bake, she keeps 13 - 4 = 9.",
                 "13 - 4 = 9\n\n**Final Answer:** She has **9** left after using 7.",
                 "She keeps 13 and then 9.\nA: 9\nThat took 2 steps.",
@@ -216,6 +220,7 @@ def test_a_model_that_stutters_is_read_and_is_wrong(reading, stutter):
         ("True\nFalse\nTrue", "prose", None),
         ("True.\n\nA side seems true when it is actually false.", "prose", 1),
         ("False True False True", "prose", None),
+        ("The value of the right side is False. Unequal sides give True.", "prose", 1),
     ],
 )
 def test_boolean_replies(reply, reading, value):

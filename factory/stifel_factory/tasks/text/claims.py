@@ -32,12 +32,17 @@ _IS = rf"(?:(?: (?:is|was|(?:would|should|must|will) be|equals|evaluates to)|'s)
 _RESULT = r"(?:answer|result|sum|difference|product|quotient|total|value|expression)"
 _THEREFORE = r"(?:So|Therefore|Thus|Hence|Finally)\b"
 
-LABEL = rf"(?:\b(?:(?:the|my|our) )?(?:(?:final|correct) )?answer{_IS}|^####|^A:|答案[是为]?:?) ?"
+LABEL = (
+    rf"(?:\b(?:(?:the|my|our) )?(?:(?:final|correct) )?answer{_IS}|^####|^A(?:ns)?:"
+    r"|(?:答案|结果)[是为]?:?) ?"
+)
 """The words that announce an answer."""
-CORRECTION = words(
+_CORRECTION = words(
     r"(?:^\W*(?:it is |it's )?|[,(] ?|\b(?:but|oh|I'm) )"
     r"(?:wait|actually|oops|sorry|correction|no[,:])|\b(?:my|made a) mistake\b|\bI mean\b"
 )
+
+_ROUNDING = words(r"\b(?:round|truncat)")
 
 # What may stand before a value.
 _LABEL = words(rf"{LABEL}$")
@@ -45,9 +50,11 @@ _NAME = words(
     rf"\W*(?:{_THEREFORE},? )?"
     rf"(?:it|that|(?:the )?(?:final )?{_RESULT}(?P<of> (?:of|to|between) .*?)?){_IS} ?"
 )
+_THE_WHOLE = words(r"\b(?:expression|numbers|calculation|problem|question)$")
 _LINK = words(
-    r"(?:[=:→]|'s|\b(?:is|are|was|be|equals?|giv(?:es?|ing)(?: us)?|gets?|makes?|yields?|leaves"
-    rf"|(?:equal|comes|up|evaluates|simplifies) to|total of|actually|mean|no,)){_FILLER} ?$"
+    r"(?:[=:→]|'s|\b(?:(?<!there )(?:is|are|was)|be|equals?|giv(?:es?|ing)(?: us)?|gets?|makes?"
+    rf"|yields?|leaves|(?:equal|comes|up|evaluates|simplifies) to|total of|actually|mean|no,))"
+    rf"{_FILLER} ?$"
 )
 _OPENING = re.compile(rf"[^\w•]*(?:{_THEREFORE}\W*)?")
 _AFTERTHOUGHT = words(r"\W*(?:or|but|maybe|perhaps|it (?:might|could|may))\b")
@@ -70,7 +77,8 @@ class _Result(NamedTuple):
 
     first: Mention
     last: Mention
-    is_correction: bool
+    gap: str
+    """The words since the last mention."""
 
 
 class ClaimFinder:
@@ -79,6 +87,7 @@ class ClaimFinder:
     def __init__(self, finder: MentionFinder, prompt: str) -> None:
         self._finder = finder
         self.given = finder.values(prompt)
+        self._mentioned: set[str] = set()  # in the sentences so far
         problem = prompt.strip().rstrip("=? ")
         self._problem = _squeezed(problem) if finder.is_expression(problem) else None
 
@@ -96,11 +105,19 @@ class ClaimFinder:
             if claim.force == Force.MENTIONED:
                 if concludes and earlier and claim.value and claim.value == earlier.value:
                     claim = Claim(claim.value, Force.DERIVED)  # the result of the working
+                elif (
+                    best
+                    and earlier
+                    and best.value == earlier.value
+                    and claim.value in self._mentioned
+                ):
+                    continue  # it recalls a step on the way to that result
                 elif result.last.value in self.given and not may_be_given:
                     continue  # it only repeats the question
             is_settled = best and (best.force > claim.force or best.force == Force.LABELLED)
-            if result.is_correction or not is_settled:
+            if not (best and is_settled) or corrects(result.gap, best):
                 best = claim
+        self._mentioned |= self._finder.values(sentence)
         if best and best.force == Force.STATED and sentence.startswith("•"):
             return Claim(best.value, Force.STATED)  # one step among others
         return best._replace(force=max(best.force, Force.STATED)) if best and concludes else best
@@ -131,7 +148,8 @@ class ClaimFinder:
             return False
         if not name["of"]:
             return True
-        return bool(self._problem) and self._finder.values(name["of"]) in (set(), self.given)
+        is_all = self._finder.values(name["of"]) == self.given or _THE_WHOLE.search(name["of"])
+        return bool(self._problem and is_all)
 
     def _solves_the_problem(self, sentence: str, result: _Result) -> bool:
         """Whether the value is given as that of the prompt's own expression."""
@@ -144,6 +162,11 @@ class ClaimFinder:
         return bool(subjects) and _squeezed(lead[subjects[-1].start :]) == self._problem
 
 
+def corrects(text: str, claim: Claim) -> bool:
+    """Whether a text announces a value that replaces the claimed one."""
+    return bool(_CORRECTION.search(text) or ("." in (claim.value or "") and _ROUNDING.search(text)))
+
+
 def _results(sentence: str, mentions: list[Mention]) -> Iterator[_Result]:
     """Yield the values that a sentence asserts. After the first, reasons and asides add none."""
     first = end = depth = 0
@@ -151,7 +174,7 @@ def _results(sentence: str, mentions: list[Mention]) -> Iterator[_Result]:
     for i, mention in enumerate(mentions):
         gap, written = sentence[end : mention.start], sentence[mention.start : mention.end]
         first, end = first if i and gap.strip() == "=" else i, mention.end
-        is_step, is_correction = mention.after.lstrip().startswith("="), CORRECTION.search(gap)
+        is_step, is_correction = mention.after.lstrip().startswith("="), _CORRECTION.search(gap)
         if has_result and (_REASON.search(gap) or (_CONDITION.search(gap) and not is_step)):
             is_reason = True
         depth += gap.count("(") - gap.count(")")
@@ -159,7 +182,7 @@ def _results(sentence: str, mentions: list[Mention]) -> Iterator[_Result]:
         depth += written.count("(") - written.count(")")
         if mention.value and not (mention.is_denied or is_step or (is_aside and not is_correction)):
             has_result = has_result or bool(_LINK.search(mention.before) or not i)
-            yield _Result(mentions[first], mention, bool(is_correction))
+            yield _Result(mentions[first], mention, gap)
 
 
 def _boxed_value(sentence: str, mentions: list[Mention]) -> str | None:

@@ -13,7 +13,8 @@ _RELATION = r"[<>!~]=|[<>≠≤≥]|\bnot\b"
 _DENIED_BEFORE = re.compile(
     r"(?:(?:\bnot|n't|\bcannot|\bnever|\bneither|\bnor)(?: (?:be|equals?|to|exactly|quite|get))*"
     r"|(?:not|n't) (?:think|know|believe|say|tell)\b[^,.;:]*"
-    r"|\bthan|\binstead of|\b(?:anything|everything) but|\bremainder(?: of)?)[ ⟦]*$",
+    r"|\bthan|\binstead of|\b(?:anything|everything) but"
+    r"|\bremainder(?: of| is)?|\bwrong to say)[ ⟦]*$",
     re.IGNORECASE,
 )
 _DENIED_AFTER = re.compile(

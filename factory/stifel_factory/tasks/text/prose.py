@@ -6,7 +6,7 @@ working gives way to later working, but a stated answer does not give way to a c
 
 import re
 
-from stifel_factory.tasks.text.claims import CORRECTION, Claim, ClaimFinder, Force, words
+from stifel_factory.tasks.text.claims import Claim, ClaimFinder, Force, corrects, words
 from stifel_factory.tasks.text.mentions import MentionFinder, is_same_value
 
 _CHECK = words(
@@ -18,7 +18,6 @@ _REMARK = words(
     r"|remember|I can|I could|can also|another example|if you (?:had|meant|want))\b"
 )
 _SUPPOSITION = words(r"\bif\b.{0,200}\b(?:had|were|instead|meant)\b|\botherwise\b")
-_ROUNDING = words(r"\b(?:round|truncat)")
 _RETRACTION = words(r"\b(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct))")
 _NEXT_PROBLEM = words(r"\W*(?:Q|Question|Problem|Exercise|User|Human)(?: \d+)?:")
 
@@ -36,7 +35,10 @@ _LAYOUT = [
 ]
 _NUMBERED_LIST = re.compile(r"\n[12][.)] ")
 _ITEM_NUMBER = re.compile(r"(?:\A1|(?<=\n)\d{1,2})[.)] ")
-_SENTENCE_BREAK = re.compile(r"(?<=[.!?]) |[\n;。]|,? (?=so |therefore\b|thus\b)")
+_SENTENCE_BREAK = re.compile(
+    r"(?<=[.!?]) |[\n;。]|,? (?=so |therefore\b|thus\b)|(?<=sure),? but "
+    r"|, (?=(?:would|do|shall|is|can) (?:you|I|there)\b)"
+)
 
 
 def read_prose(finder: MentionFinder, text: str, prompt: str, is_finished: bool) -> str | None:
@@ -54,7 +56,7 @@ def read_prose(finder: MentionFinder, text: str, prompt: str, is_finished: bool)
         if not held:
             held = claim
             continue
-        if _corrects(sentence, held):
+        if corrects(sentence, held):
             held, is_checking = held._replace(resistance=min(held.resistance, Force.DERIVED)), False
         is_checking = is_checking or bool(_CHECK.search(sentence))
         leads_back = bool(
@@ -91,11 +93,6 @@ def _replaces(
     if leads_back and (is_checking or is_firm):
         return claim.resistance > Force.MENTIONED
     return not (_REMARK.search(sentence) or (is_checking and claim.force < Force.STATED))
-
-
-def _corrects(sentence: str, held: Claim) -> bool:
-    is_rounded = "." in (held.value or "") and _ROUNDING.search(sentence)
-    return bool(is_rounded or CORRECTION.search(sentence))
 
 
 def _retracts(sentence: str, held: Claim) -> bool:
