@@ -119,8 +119,8 @@ class Cluster:
         return json.loads(output)["digest"]
 
 
-def strike(cluster: Cluster, job: str, fault: Fault | None, name: str, after: int) -> list[str]:
-    """Run the job, and strike once the store has moved so many bytes.
+def strike(cluster: Cluster, job: str, fault: Fault | None, name: str, size: int) -> list[str]:
+    """Run the job, which moves `size` bytes to or from the store, and strike after a quarter.
 
     Return the job's seconds, how it ended, and the digest of its result.
     """
@@ -129,9 +129,9 @@ def strike(cluster: Cluster, job: str, fault: Fault | None, name: str, after: in
     process = cluster.client.start(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     if fault:
         host = cluster.hosts[fault.host]
-        wait_until(lambda: cluster.store.traffic() > start + after, "the job to start", 0.05)
-        if process.poll() is not None:
-            raise SystemExit("The job ended before its fault. Raise --shards.")
+        wait_until(lambda: cluster.store.traffic() > start + size / 4, "the job to start", 0.05)
+        if cluster.store.traffic() > start + size * 3 / 4:
+            raise SystemExit("The job was nearly done before its fault. Raise --shards.")
         if fault.seconds:
             host.cut()
             (mending := Timer(fault.seconds, host.connect)).start()
@@ -175,7 +175,7 @@ def main(jobs: list[str], faults: list[str], shards: int) -> bool:
             digest, size = expected[job]
             for name in ("none", *faults):
                 fault = FAULTS.get(name)
-                *cells, found = strike(cluster, job, fault, f"{job}-{name}", size // 4)
+                *cells, found = strike(cluster, job, fault, f"{job}-{name}", size)
                 sound &= found == digest
                 verdict = "undisturbed" if found == digest else "WRONG"
                 print("|", " | ".join([job, fault.title if fault else name, *cells, verdict]), "|")
