@@ -10,6 +10,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from stifel_factory import DataError, UsageError, evaluate, import_file, load_model, run, train
+from stifel_factory.models.neural import text_network
 from support import ROOT, factory
 
 pytestmark = pytest.mark.slow
@@ -103,3 +104,12 @@ def test_working_that_is_too_long_is_refused_by_its_first_row(preset, settings, 
     data = built("math", lengths=1024, operators="*", size=2000)  # 2 GB of working in all
     with pytest.raises(UsageError, match=r"Lines reach [12],\d{3},\d{3} tokens"):
         train("gpt", data, tmp_path, preset=preset, settings=settings)
+
+
+def test_long_lines_are_recomputed_to_the_same_weights(built, tmp_path, monkeypatch):
+    data = built("addition", lengths="1:9", size=60)
+    settings = {"steps": 2, "width": 8, "dropout": 0.2, "positions": "coupled"}
+    kept = train("gpt", data, tmp_path / "kept", preset="length", settings=settings).path
+    monkeypatch.setattr(text_network, "_MOST_TOKEN_PAIRS_KEPT", 0)
+    again = train("gpt", data, tmp_path / "again", preset="length", settings=settings).path
+    assert len({(model / "weights.safetensors").read_bytes() for model in (kept, again)}) == 1

@@ -4,7 +4,8 @@ The GPT and a user's own network each supply `logits` and a `decoder`.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from stifel_factory.core.errors import UsageError, shorten
 from stifel_factory.core.progress import log
@@ -33,6 +35,7 @@ from stifel_factory.tasks.text.lines import Coordinates
 TOKENS_AT_ONCE = 8192
 
 _UNSCORED = -100
+_MOST_TOKEN_PAIRS_KEPT = 2**25  # attention may keep several numbers for each pair
 _VALIDATION_BATCHES = 4
 
 
@@ -211,12 +214,20 @@ class TextNetwork(Network):
     def _nats(self, batches: list[TokenBatch]) -> tuple[Tensor, int]:
         """The summed cross-entropy, and the number of tokens that it is taken on."""
         total = torch.zeros((), device=self.device)
-        for inputs, targets, coordinates in batches:
-            logits = self.logits(self.tensor(inputs), coordinates).flatten(0, 1).float()
-            total = total + functional.cross_entropy(
-                logits, self.tensor(targets).flatten(), reduction="sum"
-            )
+        nats: Callable[[Tensor, TokenBatch], Tensor] = self._nats_of
+        pairs = sum(batch.inputs.size * batch.inputs.shape[1] for batch in batches)
+        if pairs > _MOST_TOKEN_PAIRS_KEPT and len(batches) > 1 and torch.is_grad_enabled():
+            # The backward pass computes each batch again, so that only one is in memory at a time.
+            nats = partial(checkpoint, nats, use_reentrant=False)
+        for batch in batches:
+            total = total + nats(self.tensor(batch.inputs), batch)
         return total, sum(int((batch.targets != _UNSCORED).sum()) for batch in batches)
+
+    def _nats_of(self, inputs: Tensor, batch: TokenBatch) -> Tensor:
+        """The inputs come as a tensor, by whose device `checkpoint` repeats the randomness."""
+        logits = self.logits(inputs, batch.coordinates).flatten(0, 1).float()
+        targets = self.tensor(batch.targets).flatten()
+        return functional.cross_entropy(logits, targets, reduction="sum")
 
     # Answering
 
