@@ -3,7 +3,7 @@ import json
 import pandas as pd
 import pytest
 
-from stifel_factory import UsageError
+from stifel_factory import UsageError, mix, train
 from stifel_factory.pipelines.runfile import read_run_file
 
 SWEEP = """
@@ -30,7 +30,7 @@ seeds = [0, 1]
 
 [evaluations]
 own = { models = ["gpt", "pairs"], data = "sums", show = "scores" }
-other = { models = "pairs", data = "other", show = "scores" }
+other = { models = "pairs", data = "other", axis = "other.digits" }
 """
 
 
@@ -55,6 +55,10 @@ def test_every_combination_is_a_row_and_workers_change_nothing(study):
         assert row.model == "pairs" or row.width == training["settings"]["width"]
         assert scores["digest"] == training["data_digest"]
 
+    sweep = alone.report.read_text().partition('id="other"')[2]
+    assert "<th>2</th><th>3</th>" in sweep
+    assert sweep.count("<th>pairs, digits=") == 4
+
     spread = study(SWEEP, "spread", workers=2)
     assert (spread.scores.read_bytes(), spread.ran) == (alone.scores.read_bytes(), alone.ran)
     for weights in alone.report.parent.glob("models/*/weights.safetensors"):
@@ -66,6 +70,78 @@ def test_a_suite_is_a_row_of_its_own(study):
     done = study('evaluations.e = { models = "rule:gap", scale = [1e3, 1e9], rows = 2, show = [] }')
     table = pd.read_csv(done.scores)
     assert (table.suite.tolist(), table.balanced_accuracy.notna().all()) == ([1e3, 1e9], True)
+
+
+STAGES = """
+[datasets]
+sums = { generator = "math", range = "1:+100", set.operators = "+" }
+differences = { generator = "math", range = "1:+100", set.operators = "-" }
+both = { mix = ["differences", "sums"], set.size = 80, vary.weights = [[1, 0], [3, 1]] }
+
+[models]
+first = { kind = "gpt", data = "sums", seeds = [4, 5], set = { steps = 2, width = 8, layers = 1 } }
+second = { init = "first", data = "both", watch.old = "sums", set.steps = 3 }
+
+[evaluations]
+after = { models = "second", data = "both", by = "source", show = ["scores", "watched"] }
+"""
+
+
+@pytest.mark.slow
+def test_a_second_stage_on_mixtures(study, tmp_path):
+    done = study(STAGES)
+    results = json.loads(done.numbers.read_text())["evaluations"]["after"]["results"]
+    assert [(r["label"], r["training"]["seed"]) for r in results] == [
+        *(("1,0", 4), ("1,0", 5), ("3,1", 4), ("3,1", 5))
+    ]
+    assert set(results[0]["scores"]["by"]["source"]) == {"differences"}
+    assert set(results[2]["scores"]["by"]["source"]) == {"differences", "sums"}
+    assert [line["step"] for line in results[0]["training"]["curve"] if "old_accuracy" in line] == [
+        0,
+        3,
+    ]
+    assert (done.report.parent / "figures/after.watched.png").exists()
+
+    # The same by hand, from the parent of the same seed.
+    [sums], [differences] = (tmp_path.glob(f"out/datasets/{name}-*") for name in ("sums", "diff*"))
+    both = mix(
+        [differences, sums], tmp_path / "both", weights="3,1", size=80, names="differences,sums"
+    )
+    settings = {"steps": 2, "width": 8, "layers": 1}
+    first = train("gpt", sums, tmp_path / "first", seed=5, settings=settings).path
+    second = train("gpt", both.path, tmp_path / "second", seed=5, init=first, settings={"steps": 3})
+    assert results[3]["training"]["data_digest"] == both.digest
+    assert results[3]["training"]["loss"] == second.details["loss"]
+
+    assert study(STAGES).ran == []
+    edited = study(STAGES.replace("steps = 2", "steps = 1").replace("[4, 5]", "4"))
+    assert [step.split()[0] for step in edited.ran] == ["model"] * 3 + ["evaluation"] * 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('init = "first"', 'init = "second"', "must stand above"),
+        ('["differences", "sums"]', '["both", "sums"]', "must stand above"),
+        ("set.steps = 3", "set.width = 4", "width stays 8"),
+        ("set.steps = 3", "seeds = [4, 6]", "first has no seed 6"),
+        ("set.steps = 3", 'kind = "cell"', "leave out kind"),
+        ("watch.old", "watch.train", "cannot use the name"),
+        ('data = "both", watch.old = "sums"', 'data = "sums", watch = "both"', "several variants"),
+        ("[3, 1]", "[3]", "one value for each"),
+        ("set.size", "set.rows", "option of a mixture"),
+        (
+            '"math", range = "1:+100", set.operators = "-"',
+            '"hnd", range = "1:9"',
+            "cannot be mixed",
+        ),
+    ],
+)
+def test_a_slip_in_a_stage_is_found_before_any_work(old, new, message, study, tmp_path):
+    assert old in STAGES
+    with pytest.raises(UsageError, match=message):
+        study(STAGES.replace(old, new))
+    assert not (tmp_path / "out").exists()
 
 
 HUNDRED = list(range(1, 101))

@@ -9,15 +9,16 @@ from stifel_factory.cli import common
 @click.command("run")
 @click.argument("pipeline")
 @click.option("--out", metavar="DIR", help="Default: runs/NAME.")
-@click.option("--full", is_flag=True, help="The full size. The default is meant for five minutes.")
+@click.option("--full", is_flag=True, help="Run the full size, not the quick one.")
 @common.device_option
 @common.placement_options()
 @common.plugin_option
 @common.json_option
-def command(as_json: bool, **arguments: Any) -> None:
+def command(as_json: bool, **arguments: Any) -> int:
     """Run a study from its datasets to its report. Finished steps are reused.
 
     PIPELINE is a TOML file, or a shipped study that `factory list` shows, such as pythagoras.
+    With --workers or --scheduler, trainings and evaluations run side by side.
     """
     from stifel_factory.pipelines.running import run
 
@@ -26,5 +27,8 @@ def command(as_json: bool, **arguments: Any) -> None:
     lines = [
         f"{ran} run, {len(result.reused):,} reused, {result.seconds:.0f} s",
         str(result.report),
+        str(result.scores),
+        *result.failures,
     ]
     common.report(as_json, asdict(result), lines)
+    return int(bool(result.failures))

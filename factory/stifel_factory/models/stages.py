@@ -66,16 +66,19 @@ def settings_after(
 
 
 def open_watched(watch: Mapping[str, PathLike], preset: Preset, task: str) -> dict[str, Dataset]:
-    if watch and not preset.uses_torch:
-        raise UsageError(f"{preset.kind} is not trained in steps, so --watch has no curve to draw.")
-    datasets = {}
-    for name, path in watch.items():
-        if not re.fullmatch(r"[\w-]+", name) or name in ("train", "validation"):
-            raise UsageError(
-                f"--watch cannot use the name {shorten(name)!r}. Use letters, digits, _ and -, "
-                "and neither train nor validation."
-            )
-        datasets[name] = Dataset(path)
-        if (other := datasets[name].task.name) != task:
-            raise UsageError(f"--watch {name} is {other} data, and the model is for {task} data.")
+    datasets = {name: Dataset(path) for name, path in watch.items()}
+    for name, dataset in datasets.items():
+        require_watchable(name, dataset.task.name, preset, task)
     return datasets
+
+
+def require_watchable(name: str, its_task: str, preset: Preset, task: str) -> None:
+    if not preset.uses_torch:
+        raise UsageError(f"{preset.kind} is not trained in steps, so --watch has no curve to draw.")
+    if not re.fullmatch(r"[\w-]+", name) or name in ("train", "validation"):
+        raise UsageError(
+            f"--watch cannot use the name {shorten(name)!r}. Use letters, digits, _ and -, "
+            "and neither train nor validation."
+        )
+    if its_task != task:
+        raise UsageError(f"--watch {name} is {its_task} data, and the model is for {task} data.")

@@ -26,6 +26,7 @@ class Call:
     function: Callable[[], Any]
     user_code: list[Any]
     """The user's classes and functions that it needs."""
+    uses_torch: bool
     stays_here: bool = False
     only_checks: bool = False
 
@@ -51,7 +52,7 @@ class Dispatcher(ExitStack):
         if len(away) > (0 if self.placement.scheduler else 1) and self._workers:
             code = list(dict.fromkeys(thing for call in away.values() for thing in call.user_code))
             work = partial(_on_a_worker, self._folder, code)
-            done = self._workers.map(work, [(call.title, call.function) for call in away.values()])
+            done = self._workers.map(work, map(_packed, away.values()))
             for (number, call), result in zip(away.items(), done, strict=True):
                 log.info("%s: done", call.title)
                 results[number] = result
@@ -67,6 +68,15 @@ class Dispatcher(ExitStack):
     def _workers(self) -> Workers | None:
         count = self.placement.workers and min(self.placement.workers, self._most_calls)
         return self.enter_context(open_workers(replace(self.placement, workers=count)))
+
+
+def _packed(call: Call) -> tuple[str, Callable[[], Any]]:
+    if not call.uses_torch:
+        return call.title, call.function
+    from stifel_factory.models.neural.hardware import ThreadPolicy
+
+    # The order of a sum, and so a large network's weights, depends on the number of threads.
+    return call.title, partial(ThreadPolicy.current().call, call.function)
 
 
 def _on_a_worker(folder: Path, user_code: list[type], call: tuple[str, Callable[[], Any]]) -> Any:

@@ -1,6 +1,6 @@
 """What a study consists of: single builds, trainings and scorings."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -19,6 +19,7 @@ from stifel_factory.pipelines.runfile import Evaluation
 from stifel_factory.pipelines.sweeps import Variant
 from stifel_factory.tasks.base.capabilities import Reported
 from stifel_factory.tasks.base.registry import generator_for
+from stifel_factory.tasks.base.sources import source_recipes
 from stifel_factory.tasks.base.suites import Suite
 from stifel_factory.tasks.base.task import Task, find_task
 from stifel_factory.tasks.text.task import CorpusTask
@@ -29,13 +30,16 @@ class DataJob:
     name: str
     variant: Variant
     recipe: Recipe
-    rows: RowRange
+    rows: RowRange | None
+    """Unknown for a mixture that is yet to be made."""
     sample: pa.Table
     more: Callable[[], Iterable[pa.Table]]
     """Further rows, for when the sample lacks something."""
     arguments: dict[str, Any] = field(default_factory=dict)
-    """For `build`; empty for a dataset that exists at `path`."""
+    """For `build` or `mix`. Empty for a dataset that exists at `path`."""
     path: Path | str | None = None
+    sources: Sequence["DataJob"] = ()
+    without: Sequence["DataJob"] = ()
 
     @property
     def task(self) -> Task:
@@ -48,12 +52,12 @@ class DataJob:
         return [kind for kind in kinds if kind.defines("score") or kind.defines("coordinates")]
 
     def values_of(self, column: str) -> set[Any]:
-        """In the sample."""
+        """Return the values that a column has in the sample."""
         found = column in self.sample.column_names
         return set(self.sample[column].unique().to_pylist() if found else ())
 
     def tables(self, split: str | None) -> Iterator[pa.Table]:
-        """The sample and then further rows: those of `split`, if the data has splits."""
+        """Yield the sample and then further rows, of `split` alone if the data has splits."""
         for table in chain([self.sample], self.more()):
             has_splits = split and "split" in table.column_names
             yield table.filter(pc.equal(table["split"], split)) if has_splits else table
@@ -68,7 +72,13 @@ class TrainingJob:
     preset: Preset
     seed: int
     settings: dict[str, Any]
-    """All of them, with the preset's own."""
+    """Every setting, including those of the preset."""
+    watch: dict[str, DataJob]
+    parent: "ModelJob | None"
+
+    @property
+    def datasets(self) -> list[DataJob]:
+        return [self.data, *self.watch.values()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +87,16 @@ class ModelJob:
     variant: Variant
     task: str | None
     recipe: Recipe | None
-    """Of its training."""
+    """The recipe of its training data."""
     label: str | None
     source: TrainingJob | Path | str
     """How to train it, its folder, or the name of a rule, a function or a language model."""
+
+    @property
+    def stage(self) -> int:
+        """The number of the run's trainings that must finish before this one starts."""
+        parent = self.source.parent if isinstance(self.source, TrainingJob) else None
+        return parent.stage + isinstance(parent.source, TrainingJob) if parent else 0
 
     @property
     def is_pretrained(self) -> bool:
@@ -111,11 +127,18 @@ class Section:
     def lengths(self) -> list[str]:
         return self._names("lengths")
 
+    @property
+    def watched(self) -> list[str]:
+        """The names of the datasets that its models are scored on while they train."""
+        sources = (trial.model.source for trial in self.trials)
+        names = (name for job in sources if isinstance(job, TrainingJob) for name in job.watch)
+        return list(dict.fromkeys(names))
+
     def _names(self, axis: str) -> list[str]:
         return list(dict.fromkeys(suite.name for suite in self.suites if suite.axis == axis))
 
     def arguments_for(self, model: ModelJob) -> dict[str, Any]:
-        """For `evaluate`. Other models may stand beside a language model, without its options."""
+        """Return the arguments of `evaluate`. Only a language model gets those of generation."""
         kept = {"reading"} if isinstance(self.task, CorpusTask) else set()
         left_out = set() if model.is_pretrained else GenerationConfig.model_fields.keys() - kept
         return {n: value for n, value in self.evaluation.arguments.items() if n not in left_out}
@@ -126,9 +149,11 @@ class Section:
         return all(generator_for(suite.recipe).is_built_in for suite in self.suites)
 
 
-def user_code_of(recipe: Recipe | None) -> list[Any]:
+def user_code_of(recipe: Recipe) -> list[Any]:
     """Return the user's classes and functions that have a part in a recipe's rows."""
+    if sources := source_recipes(recipe).values():
+        return [thing for source in sources for thing in user_code_of(source)]
     try:
-        return generator_for(recipe).user_code if recipe else []
+        return generator_for(recipe).user_code
     except FactoryError:  # stored rows need no generator, and one that is not loaded has no part
         return []

@@ -51,7 +51,8 @@ def training_metadata(folder: ModelFolder, preset: Preset | None) -> dict[str, A
     metadata |= {"summary": (preset or preset_of(job)).summary, **record.results}
     curve = [line for line in curve if "step" in line]
     full_steps = getattr(preset.configure({}), "steps", 0) if preset else 0
-    if curve and not names_a_class(job.kind) and record.results["steps"] < full_steps:
+    is_preset = not (names_a_class(job.kind) or record.parent)
+    if curve and is_preset and record.results["steps"] < full_steps:
         # The quickest line, because in a short run one validation outweighs many steps.
         pace = min(line["seconds"] / line["step"] for line in curve if line["step"])
         metadata["shortened"] = {"full_steps": full_steps, "estimated_seconds": pace * full_steps}

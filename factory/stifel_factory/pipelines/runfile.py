@@ -65,7 +65,7 @@ class ProducingStep(Step):
 
     path: str | None = None
     set: dict[str, Text] = Field(default_factory=dict)
-    vary: dict[str, Values] = Field(default_factory=dict, max_length=_MAX_REPEATS)
+    vary: dict[str, Values] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _path_stands_alone(self) -> Self:
@@ -79,6 +79,19 @@ class DatasetStep(ProducingStep):
     range: str | None = None
     seed: int = 0
     virtual: bool = False
+    mix: Names = Field(default_factory=list)
+    without: Names = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _is_built_or_mixed(self) -> Self:
+        others = self.model_fields_set & {"generator", "range", "seed", "virtual"}
+        if self.mix and others:
+            raise ValueError(f"a mixture has the rows of its sources, so leave out {min(others)}")
+        if self.without and not self.mix:
+            raise ValueError("without goes with mix")
+        if len(set(self.mix)) < len(self.mix):
+            raise ValueError("mix names a dataset twice")
+        return self
 
 
 class ModelStep(ProducingStep):
@@ -88,10 +101,14 @@ class ModelStep(ProducingStep):
     seeds: Annotated[list[int], BeforeValidator(_as_list)] = Field(
         [0], min_length=1, max_length=_MAX_REPEATS
     )
+    init: str | None = None
+    watch: Annotated[dict[str, str], BeforeValidator(lambda given: _named(_as_list(given)))] = (
+        Field(default_factory=dict)
+    )
 
     @model_validator(mode="after")
     def _says_what_to_train(self) -> Self:
-        if self.path is None and not (self.kind and self.data):
+        if self.path is None and not ((self.kind or self.init) and self.data):
             raise ValueError("give a kind and its data, or the path of a trained model")
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("a seed is given twice")

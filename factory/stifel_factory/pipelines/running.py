@@ -11,6 +11,7 @@ from stifel_factory.core.files import (
     local_path,
 )
 from stifel_factory.core.plugins import import_user_module
+from stifel_factory.evaluation.language_models.cache import resumable_run
 from stifel_factory.jobs.placement import PlacementArguments
 from stifel_factory.jobs.runner import Placement
 from stifel_factory.pipelines.dispatch import Dispatcher
@@ -21,6 +22,7 @@ from stifel_factory.pipelines.report.views import chosen_views
 from stifel_factory.pipelines.runfile import naming, read_run_file
 from stifel_factory.pipelines.steps import Steps
 from stifel_factory.pipelines.study import Study
+from stifel_factory.tasks.base.suites import tests_by_name
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class RunResult:
     ran: list[str]
     reused: list[str]
     seconds: float
+    failures: list[str]
+    """Why evaluations have no score, as when a server refused their requests."""
 
 
 def run(
@@ -57,14 +61,22 @@ def run(
     if device is not None and not placement.scheduler:  # whose workers have their own devices
         _require_device(device, study)
     most_calls = max(len(study.model_jobs), sum(len(s.trials) for s in study.sections))
-    with folder.claim():
+    with folder.claim(), resumable_run(folder.path.resolve()):
         folder.require_replaceable(report_names(study))
         with Dispatcher(placement, folder.path, most_calls) as dispatcher:
             steps = Steps(folder, dispatcher, device)
             outcomes = steps.carry_out(study)
         folder.publish(report_files(study, outcomes))
     page, numbers, scores = (folder.path / name for name in (PAGE, NUMBERS, SCORES))
-    return RunResult(page, numbers, scores, steps.ran, steps.reused, time.perf_counter() - began)
+    failures = dict.fromkeys(
+        f"evaluation {name}, {outcome.title}: {test.failure}"
+        for name, results in outcomes.items()
+        for outcome in results
+        for test in tests_by_name(outcome.scores).values()
+        if test.failure
+    )
+    seconds = time.perf_counter() - began
+    return RunResult(page, numbers, scores, steps.ran, steps.reused, seconds, list(failures))
 
 
 def _require_device(device: str, study: Study) -> None:

@@ -7,9 +7,11 @@ an edited one starts afresh without harming the old one.
 import hashlib
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache, cached_property, partial
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +20,17 @@ from stifel_factory.core.errors import FactoryError, UsageError
 from stifel_factory.core.files import replace_atomically
 from stifel_factory.core.plugins import code_digest
 from stifel_factory.core.progress import log
+from stifel_factory.core.recipe import Recipe
 from stifel_factory.core.sources import module_digests
 from stifel_factory.dataset import Dataset
 from stifel_factory.evaluation.evaluate import evaluate
 from stifel_factory.evaluation.loading import load_model
 from stifel_factory.jobs.build import build
+from stifel_factory.jobs.mixing.job import mix
 from stifel_factory.models.custom.classes import find_class, source_digest
 from stifel_factory.models.custom.presets import names_a_class
-from stifel_factory.models.folder import Job, ModelFolder
-from stifel_factory.models.registry import with_newer_settings
+from stifel_factory.models.folder import Job, ModelFolder, ModelRecord
+from stifel_factory.models.registry import preset_of, with_newer_settings
 from stifel_factory.models.train import train
 from stifel_factory.pipelines.dispatch import Call, Dispatcher
 from stifel_factory.pipelines.folder import RunFolder, step_hash
@@ -62,8 +66,12 @@ class Steps:
     def carry_out(self, study: Study) -> dict[str, list[Outcome]]:
         """Return the outcomes of each section, in the order of its trials."""
         for data in study.data_jobs:
-            self._datasets[data] = Dataset(data.path or self._build(data))
-        self._dispatcher.run(filter(None, map(self._training, study.model_jobs)))
+            self._datasets[data] = Dataset(
+                data.path or (self._mix if data.sources else self._build)(data)
+            )
+        by_stage = attrgetter("stage")
+        for _, jobs in groupby(sorted(study.model_jobs, key=by_stage), by_stage):
+            self._dispatcher.run(filter(None, map(self._training, jobs)))
         return self._score(study.sections)
 
     # Datasets
@@ -80,6 +88,21 @@ class Steps:
             build(out=out, **job.arguments, **self._placement)
             if (found := Dataset(out).spec.range) != job.rows:
                 raise UsageError(f"{out} has been widened to {found.brief}. Move it away.")
+        return out
+
+    def _mix(self, job: DataJob) -> Path:
+        names = [source.name for source in job.sources]
+        sources, without = (
+            [self._datasets[j] for j in jobs] for jobs in (job.sources, job.without)
+        )
+        digests = [[dataset.digest for dataset in datasets] for datasets in (sources, without)]
+        out = self._folder.step("datasets", job.name, ["mix", names, digests, job.arguments])
+        title = _title("dataset", job.name, job.variant)
+        if not self._note(title, out, Folder(out).has_manifest()):
+            log.info("%s", title)
+            with naming(title):
+                paths, held_out = ([d.folder.path for d in each] for each in (sources, without))
+                mix(paths, out, names=names, without=held_out, **job.arguments)
         return out
 
     # Models
@@ -103,32 +126,54 @@ class Steps:
             preset=preset.name,
             seed=training.seed,
             settings=training.settings,
+            init=training.parent and self._model(training.parent),
+            watch={
+                name: self._datasets[other].folder.path for name, other in training.watch.items()
+            },
             device=self._device if preset.uses_torch else None,
             **(self._placement if spreads else {"workers": 1}),
         )
-        code = [*_network(preset.kind), *user_code_of(training.data.recipe)]
+        code = _network(preset.kind) + _user_code(data.recipe for data in training.datasets)
+        if parent := self._parent(training):
+            code += _user_code(stage.recipe for stage in parent.stages)
         # For a finished model, `train` only checks the files.
-        return Call(title, function, code, stays_here=spreads, only_checks=is_finished)
+        return Call(title, function, code, preset.uses_torch, spreads, only_checks=is_finished)
 
     def _model_folder(self, name: str, training: TrainingJob) -> Path:
         kind, digest = training.preset.kind, self._datasets[training.data].digest
-        code = [*_network(kind), *training.data.code_used_in_training]
-        ours = [code_digest(*code)] if code else []
+        code = _network(kind) + [
+            c for data in training.datasets for c in data.code_used_in_training
+        ]
+        ours: list[object] = [code_digest(*code)] if code else []
+        if parent := self._parent(training):
+            ours.append(
+                {"init": parent.weights_sha256, "stages": [s.digest for s in parent.stages]}
+            )
+        if training.watch:
+            ours.append({"watch": {n: self._datasets[d].digest for n, d in training.watch.items()}})
 
-        def identity(settings: Mapping[str, Any], code: list[str]) -> object:
-            return kind, training.preset.name, settings, training.seed, digest, *code
+        def identity(settings: Mapping[str, Any], extras: list[object]) -> object:
+            return kind, training.preset.name, settings, training.seed, digest, *extras
 
         folder = self._folder.step("models", name, identity(training.settings, ours))
         if folder.exists():
             return folder
         # Earlier releases knew fewer settings, and named a network's code by its file alone.
         codes = [ours]
-        if code and code == _network(kind) and len(module_digests([code[0].__module__])) == 1:
+        if (
+            len(ours) == 1
+            and code
+            and code == _network(kind)
+            and len(module_digests([code[0].__module__])) == 1
+        ):
             codes.append([source_digest(kind)])
         for other, job in self._stored_jobs.get(step_hash(training.settings), ()):
             if any(other.name.endswith(step_hash(identity(job.settings, c))) for c in codes):
                 return other
         return folder
+
+    def _parent(self, training: TrainingJob) -> ModelRecord | None:
+        return training.parent and ModelFolder(self._model(training.parent)).finished_record()
 
     @cached_property
     def _stored_jobs(self) -> dict[str, list[tuple[Path, Job]]]:
@@ -173,11 +218,11 @@ class Steps:
         data = self._datasets[trial.data] if trial.data else None
         arguments = section.arguments_for(job)
         record = ModelFolder(model).finished_record() if isinstance(model, Path) else None
-        code = user_code_of(job.recipe) + user_code_of(trial.data.recipe if trial.data else None)
+        code = user_code_of(trial.data.recipe) if trial.data else []
         which: object = model
         if record:
-            which = record.job.as_json(), record.weights_sha256
-            code += _network(record.job.kind)
+            which = record.job.as_json(), record.weights_sha256, [s.digest for s in record.stages]
+            code += _network(record.job.kind) + _user_code(stage.recipe for stage in record.stages)
         identity = _package_digest(), code_digest(*code), which, data and data.digest, arguments
         path = self._folder.step("evaluations", "", identity)
         # A function, a served model or a user's suite can change in ways that nothing here sees.
@@ -186,7 +231,8 @@ class Steps:
         title = _title("evaluation", section.name, job.name, trial.variant, seed)
         source = data.folder.path if data else None
         function = partial(_evaluate, model, source, arguments, self._device, path)
-        return path, Call(title, function, code, stays_here=not lasts), lasts
+        uses_torch = bool(record and preset_of(record.job).uses_torch)
+        return path, Call(title, function, code, uses_torch, stays_here=not lasts), lasts
 
     def _outcome(
         self, section: Section, trial: Trial, path: Path, found: dict[str, Any]
@@ -229,6 +275,10 @@ def _evaluate(
     exhibits = artifacts(loaded, Dataset(data) if data else None)
     _store(path, found := {"scores": scores, "seconds": seconds, "exhibits": exhibits})
     return found
+
+
+def _user_code(recipes: Iterable[Recipe]) -> list[Any]:
+    return [thing for recipe in recipes for thing in user_code_of(recipe)]
 
 
 def _network(kind: str) -> list[Any]:

@@ -1,30 +1,28 @@
-"""From a run file to single jobs, each checked as far as it can be without doing it."""
+"""Turns a run file into single jobs, and checks each as far as it can without running it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-
-import pyarrow as pa
 
 from stifel_factory.core.errors import UsageError, unknown
 from stifel_factory.core.files import local_path
 from stifel_factory.core.plugins import USER_MODULES
 from stifel_factory.core.progress import log
 from stifel_factory.core.randomness import require_seed
-from stifel_factory.core.ranges import RowRange
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.dataset import Dataset
 from stifel_factory.evaluation.language_models.model import names_a_language_model
 from stifel_factory.evaluation.loading import load_model
 from stifel_factory.evaluation.model import scored_task
 from stifel_factory.evaluation.rows import ALL
 from stifel_factory.evaluation.suites import suites_for
-from stifel_factory.jobs.build import resolve
 from stifel_factory.models.custom.presets import names_a_class, require_arguments
+from stifel_factory.models.folder import Job, ModelFolder
 from stifel_factory.models.labels import require_both_classes, with_default_label
-from stifel_factory.models.preset import Settings
+from stifel_factory.models.preset import Preset, Settings
 from stifel_factory.models.registry import find_preset
+from stifel_factory.models.stages import require_watchable, settings_after
 from stifel_factory.models.training import NO_VALIDATION_SPLIT
+from stifel_factory.pipelines.datasets import existing, to_build, to_mix
 from stifel_factory.pipelines.jobs import DataJob, ModelJob, Section, TrainingJob, Trial
 from stifel_factory.pipelines.runfile import DatasetStep, Evaluation, ModelStep, RunFile, naming
 from stifel_factory.pipelines.sweeps import Sweep, Variant, find
@@ -35,14 +33,10 @@ from stifel_factory.tasks.base.registry import changed_defaults, find_generator
 from stifel_factory.tasks.base.splits import require_split
 from stifel_factory.tasks.base.suites import Suite
 from stifel_factory.tasks.base.task import ScoredTask, Task
-from stifel_factory.tasks.imported import is_import
-
-_SAMPLE_ROWS = 1000
-_SHARDS_SEARCHED = 12
 
 
 class Study:
-    """A skipped step has no jobs, and so has whatever needs it."""
+    """The jobs of a run file. A skipped step has none, nor has any step that needs it."""
 
     def __init__(
         self, file: RunFile, device: str | None = None, earlier_recipes: Sequence[Recipe] = ()
@@ -78,9 +72,15 @@ class Study:
     def _data_job(self, name: str, variant: Variant) -> DataJob:
         step = self.file.datasets[name]
         if step.path is not None:
-            return _existing(name, step.path if "://" in step.path else self._beside(step.path))
+            return existing(name, step.path if "://" in step.path else self._beside(step.path))
         options = variant.options(step, self._sweep.datasets[name])
-        return _to_build(name, variant, step, self._earlier_defaults(name, step, options) | options)
+        if step.mix:
+            sources, without = (
+                [self._dataset(other, variant) for other in names]
+                for names in (step.mix, step.without)
+            )
+            return to_mix(name, variant, sources, without, options)
+        return to_build(name, variant, step, self._earlier_defaults(name, step, options) | options)
 
     def _earlier_defaults(
         self, name: str, step: DatasetStep, options: Mapping[str, object]
@@ -111,22 +111,30 @@ class Study:
             yield self._loaded(name, self._beside(step.path))
             return
         for variant in Variant().extended(axes):
-            data = self._dataset(step.data, variant)
-            sample = islice(data.tables("train"), 1)
-            preset = find_preset(step.kind, step.preset, data.task.name, sample)
-            preset.import_architecture()  # its library must be installed
+            data, parents = self._dataset(step.data, variant), self._parents(step.init, variant)
             values = variant.options(step, axes)
-            configured = preset.configure(
-                with_default_label(preset, values, data.task, data.sample)
-            )
+            preset, configured = _configure(step, values, data, next(iter(parents.values()), None))
+            preset.import_architecture()  # its library must be installed
             settings = configured.model_dump(mode="json")
             label = settings.get("label") if isinstance(data.task, Labelled) else None
             _require_learnable(data, configured, label)
-            if names_a_class(step.kind):
-                require_arguments(step.kind, settings["model"])
-            for seed in map(require_seed, step.seeds):
-                training = TrainingJob(data, preset, seed, settings)
+            if names_a_class(preset.kind):
+                require_arguments(preset.kind, settings["model"])
+            watch = {shown: self._dataset(other, variant) for shown, other in step.watch.items()}
+            for shown, watched in watch.items():
+                require_watchable(shown, watched.task.name, preset, data.task.name)
+            for seed in map(require_seed, self._sweep.seeds[name]):
+                parent = parents[seed] if len(parents) > 1 else next(iter(parents.values()), None)
+                training = TrainingJob(data, preset, seed, settings, watch, parent)
                 yield ModelJob(name, variant, data.task.name, data.recipe, label, training)
+
+    def _parents(self, name: str | None, variant: Variant) -> dict[int, ModelJob]:
+        """Return the models that a variant may go on from, by their seed."""
+        if name is None:
+            return {}
+        axes = self._sweep.models[name]
+        jobs = (job for job in self.models[name] if job.variant.on(axes) == variant.on(axes))
+        return dict(zip(self._sweep.seeds[name], jobs, strict=True))
 
     def _section(self, name: str, step: Evaluation) -> Section | None:
         options = step.eval_options
@@ -192,29 +200,32 @@ class Study:
         return (self.file.path.parent / local_path(path)).absolute()
 
 
-def _existing(name: str, path: Path | str) -> DataJob:
-    found = Dataset(path)
-    recipe, rows = found.spec.recipe, found.spec.range
-    # An import may be sorted, so that a split lies in any one shard.
-    ordinals = found.sample(found.shard_count if is_import(recipe) else _SHARDS_SEARCHED)
-    return DataJob(
-        name, Variant(), recipe, rows, found.shard(0), lambda: map(found.shard, ordinals), path=path
-    )
-
-
-def _to_build(
-    name: str, variant: Variant, step: DatasetStep, options: Mapping[str, object]
-) -> DataJob:
-    generator, rows = resolve(step.generator, step.range, options, step.seed)
-    sample = generator.table(RowRange(rows.start, min(rows.stop, rows.start + _SAMPLE_ROWS)))
-    arguments = step.model_dump(include={"generator", "range", "seed", "virtual"})
-
-    def more() -> Iterator[pa.Table]:
-        for ordinal in range(min(rows.shard_count, _SHARDS_SEARCHED)):
-            yield generator.table(rows.shard(ordinal))
-
-    arguments["options"] = options
-    return DataJob(name, variant, generator.recipe, rows, sample, more, arguments)
+def _configure(
+    step: ModelStep, values: Mapping[str, object], data: DataJob, parent: ModelJob | None
+) -> tuple[Preset, Settings]:
+    """Return the preset and the settings that `train` will use."""
+    if parent is None:
+        preset = find_preset(
+            step.kind, step.preset, data.task.name, islice(data.tables("train"), 1)
+        )
+        return preset, preset.configure(with_default_label(preset, values, data.task, data.sample))
+    if isinstance(earlier := parent.source, TrainingJob):
+        job = Job(
+            format_version=1,
+            kind=earlier.preset.kind,
+            preset=earlier.preset.name,
+            settings=earlier.settings,
+            seed=earlier.seed,
+            ranks=1,
+            follow=False,
+            recipe=earlier.data.recipe,
+            range=str(earlier.data.rows),
+        )
+    else:
+        job = ModelFolder(earlier).finished_record().job
+    if step.kind not in ("", job.kind):
+        raise UsageError(f"It goes on from a {job.kind} model, so leave out kind.")
+    return settings_after(job, data.task.name, step.preset, values)
 
 
 def _require_learnable(data: DataJob, settings: Settings, label: str | None) -> None:

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import product
+from functools import cached_property
+from itertools import product, takewhile
 from math import prod
 from typing import TypeVar
 
 from stifel_factory.core.errors import UsageError, unknown
-from stifel_factory.pipelines.runfile import ProducingStep, RunFile, naming
+from stifel_factory.pipelines.runfile import DatasetStep, ModelStep, ProducingStep, RunFile, naming
 
 MAX_STEPS = 10_000
 """The most builds, trainings and scorings of one run, together."""
+MAX_KEYS = 100
 
 T = TypeVar("T")
 
@@ -35,7 +37,14 @@ class Variant:
     labels: Mapping[Axis, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return describe({name: self.labels[axis] for name, axis in self.axes().items()})
+        """Name the variant in a title. A single label needs no key."""
+        if len(self.labels) == 1:
+            return next(iter(self.labels.values()))
+        return ", ".join(f"{key}={label}" for key, label in self.by_key.items())
+
+    @cached_property
+    def by_key(self) -> dict[str, str]:
+        return {name: self.labels[axis] for name, axis in self.axes().items()}
 
     def axes(self, taken: Iterable[str] = ()) -> dict[str, Axis]:
         """Name each axis by its key, or by STEP.KEY if another has that name."""
@@ -71,28 +80,55 @@ class Sweep:
     def __init__(self, file: RunFile) -> None:
         self.datasets: dict[str, Axes] = {}
         self.models: dict[str, Axes] = {}
-        self._total = 0
+        self.seeds: dict[str, list[int]] = {}
+        self._file, self._total = file, 0
         for name, dataset in file.datasets.items():
             with naming(f"[datasets.{name}]"):
                 if not dataset.skip:
-                    self.datasets[name] = self._count(_own_axes(name, dataset))
+                    self._add_dataset(name, dataset)
         for name, model in file.models.items():
             with naming(f"[models.{name}]"):
-                if model.data and not model.skip:
-                    find("dataset", model.data, file.datasets)
-                if not model.skip and (model.data in self.datasets or not model.data):
-                    axes = _own_axes(name, model) + self.datasets.get(model.data, ())
-                    self.models[name] = self._count(axes, len(model.seeds))
+                if not model.skip:
+                    self._add_model(name, model)
         for name, evaluation in file.evaluations.items():
             with naming(f"[evaluations.{name}]"):
                 if not evaluation.skip:
                     of_data = self.datasets.get(evaluation.data or "", ())
                     for given in dict.fromkeys(evaluation.models):
-                        seeds = len(file.models[given].seeds) if given in self.models else 1
+                        seeds = len(self.seeds.get(given, [0]))
                         self._count(self.models.get(given, ()) + of_data, seeds)
+
+    def _add_dataset(self, name: str, step: DatasetStep) -> None:
+        needed = [*step.mix, *step.without]
+        _require_above("dataset", needed, name, self._file.datasets)
+        if all(other in self.datasets for other in needed):
+            inherited = [axis for other in needed for axis in self.datasets[other]]
+            self.datasets[name] = self._count((*_own_axes(name, step), *inherited))
+
+    def _add_model(self, name: str, step: ModelStep) -> None:
+        datasets = [] if step.path else [step.data, *step.watch.values()]
+        for dataset in datasets:
+            find("dataset", dataset, self._file.datasets)
+        parents = [] if step.init is None else [step.init]
+        _require_above("model", parents, name, self._file.models)
+        if set(datasets) - self.datasets.keys() or set(parents) - self.models.keys():
+            return
+        axes, seeds = _own_axes(name, step) + self.datasets.get(step.data, ()), step.seeds
+        for parent in parents:
+            axes += self.models[parent]
+            if "seeds" not in step.model_fields_set:
+                seeds = self.seeds[parent]
+            elif len(self.seeds[parent]) > 1 and (odd := set(seeds) - set(self.seeds[parent])):
+                raise UsageError(f"{parent} has no seed {min(odd)} to go on from.")
+        for watched in step.watch.values():
+            if not set(self.datasets[watched]) <= set(axes):
+                raise UsageError(f"{watched} has several variants, so watch cannot choose one.")
+        self.models[name], self.seeds[name] = self._count(axes, len(seeds)), seeds
 
     def _count(self, axes: Axes, seeds: int = 1) -> Axes:
         axes = tuple(dict.fromkeys(axes))
+        if len(axes) > MAX_KEYS:
+            raise UsageError(f"Over {MAX_KEYS} keys vary in it and in the steps that it needs.")
         self._total += seeds * prod(len(axis.values) for axis in axes)
         if self._total > MAX_STEPS:
             raise UsageError(
@@ -102,17 +138,19 @@ class Sweep:
         return axes
 
 
-def describe(labels: Mapping[str, str]) -> str:
-    """Name a variant in a title. A single label needs no key."""
-    if len(labels) == 1:
-        return next(iter(labels.values()))
-    return ", ".join(f"{key}={label}" for key, label in labels.items())
-
-
 def find(what: str, name: str, steps: Mapping[str, T]) -> T:
     if name not in steps:
         raise unknown(what, name, steps)
     return steps[name]
+
+
+def _require_above(what: str, needed: list[str], name: str, steps: Mapping[str, object]) -> None:
+    """This order also rules out steps that need each other."""
+    above = set(takewhile(name.__ne__, steps))
+    for other in needed:
+        find(what, other, steps)
+        if other not in above:
+            raise UsageError(f"It needs the {what} {other}, which must stand above it in the file.")
 
 
 def _own_axes(name: str, step: ProducingStep) -> Axes:

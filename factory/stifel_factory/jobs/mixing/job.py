@@ -82,7 +82,7 @@ def mix(
         raise UsageError("Name at least one dataset to mix.")
     require_apart(folder, [dataset.folder for dataset in (*datasets, *test_sets)])
     kind = _mixture_of(datasets, test_sets)
-    shares, rows_wanted = _read_weights(weights, len(datasets)), _read_size(size)
+    shares, rows_wanted = read_weights(weights, len(datasets)), read_size(size)
     inputs = name_inputs(datasets, _one_for_each("--names", names, len(datasets)))
     schema = common_schema(inputs)
     recipes = {name: recipe for each in inputs for name, recipe in each.recipes.items()}
@@ -221,7 +221,7 @@ def _one_for_each(flag: str, given: str | Iterable[object] | None, count: int) -
     return values
 
 
-def _read_weights(given: str | Iterable[object] | None, count: int) -> list[Fraction] | None:
+def read_weights(given: str | Iterable[object] | None, count: int) -> list[Fraction] | None:
     """Return shares that sum to 1, so that 3,1 and 0.75,0.25 are one recipe."""
     if (texts := _one_for_each("--weights", given, count)) is None:
         return None
@@ -231,7 +231,7 @@ def _read_weights(given: str | Iterable[object] | None, count: int) -> list[Frac
     return [weight / sum(weights) for weight in weights]
 
 
-def _read_size(given: int | str | None) -> int | None:
+def read_size(given: int | str | None) -> int | None:
     size = None if given is None else parse_number(str(given))
     if size is not None and not 1 <= size <= MAX_ROWS:
         raise UsageError(f"--size must be from 1 to 10^12, not {shorten(given)}.")

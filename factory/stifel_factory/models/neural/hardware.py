@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import torch
 from torch import distributed
@@ -64,6 +64,31 @@ def threads_for(work: float) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(available)
+
+
+class ThreadPolicy(NamedTuple):
+    """What `threads_for` goes by, so that a worker can choose its threads as its client would."""
+
+    available: int
+    fixed: str | None
+
+    @classmethod
+    def current(cls) -> Self:
+        return cls(torch.get_num_threads(), os.environ.get("OMP_NUM_THREADS"))
+
+    def call(self, function: Callable[[], T]) -> T:
+        before = self.current()
+        self._apply()
+        try:
+            return function()
+        finally:
+            before._apply()
+
+    def _apply(self) -> None:
+        torch.set_num_threads(self.available)
+        os.environ.pop("OMP_NUM_THREADS", None)
+        if self.fixed is not None:
+            os.environ["OMP_NUM_THREADS"] = self.fixed
 
 
 @contextmanager

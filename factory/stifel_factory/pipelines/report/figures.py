@@ -1,10 +1,12 @@
 """Figures of sweeps, seeds, training curves, lengths and bigrams."""
 
 from collections.abc import Mapping
+from itertools import product
 from statistics import fmean
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from stifel_factory.core.canvas import Picture, legend, panels, pen
@@ -16,46 +18,57 @@ from stifel_factory.pipelines.report.tables import (
     is_swept_by_scale,
     main_score,
     score_columns,
+    swept_columns,
+    swept_key,
+    swept_lines,
 )
 from stifel_factory.tasks.base.formatting import percent, scale_name
 from stifel_factory.tasks.base.report import Outcome
 from stifel_factory.tasks.base.suites import SuiteScores
 
+_LEGEND_CHARACTERS = 140  # across a figure
+_LEGEND_ROW_INCHES = 0.2
+
 
 def sweep(section: Section, outcomes: list[Outcome]) -> list[Picture]:
-    """A line for each model; by scale, a panel for each model and a line for each scale."""
-    variants = [variant for variant in grouped(outcomes, "variant") if variant]
-    models, (name, score) = grouped(outcomes, "model"), main_score(section)
+    """Draw a score against the swept key. By scale, each line becomes a panel of scales."""
+    lines, (name, score) = swept_lines(section, outcomes), main_score(section)
+    labels, axis = (
+        list(swept_columns(section, score)),
+        section.evaluation.axis or swept_key(section),
+    )
     scales = section.scales if is_swept_by_scale(section) else []
-    figure, grid = panels(len(models) if scales else 1, 3, 3.2, sharey=True)
+    figure, grid = panels(len(lines) if scales else 1, 3, 3.2, sharey=True)
 
     def draw(axes: Axes, values: Mapping[str, float], title: str, position: int, line: str) -> None:
-        shown = [variant for variant in variants if variant in values]
-        heights = [_factor(score) * values[variant] for variant in shown]
+        shown = [label for label in labels if label in values]
+        heights = [_factor(score) * values[label] for label in shown]
         # Later lines are thinner, so that one that lies on another still shows.
-        style = pen(position, linewidth=2.6 * 0.8**position, markersize=8 * 0.83**position)
-        axes.plot(list(map(variants.index, shown)), heights, line, label=title, **style)
+        thinning = 0.8 ** min(position, 4)
+        style = pen(position, linewidth=2.6 * thinning, markersize=8 * thinning)
+        axes.plot(list(map(labels.index, shown)), heights, line, label=title, **style)
 
     def means(column: Column, own: list[Outcome]) -> dict[str, float]:
-        found = {n: column.values(o for o in own if o.variant in (n, "")) for n in variants}
-        return {variant: fmean(values) for variant, values in found.items() if values}
+        found = {label: part.values(own) for label, part in swept_columns(section, column).items()}
+        return {label: fmean(values) for label, values in found.items() if values}
 
-    for position, (model, own) in enumerate(models.items()):
+    for position, (title, own) in enumerate(lines.items()):
         for order, scale in enumerate(scales):
             values = means(score_columns(section)[scale], own)
             draw(grid[position], values, f"tested at {scale_name(scale)}", order, "-")
-            grid[position].set_title(model)
+            grid[position].set_title(title)
         if not scales:
-            draw(grid[0], means(score, own), model, position, "-")
-            if (published := section.evaluation.published.get(model, {})).keys() & variants:
-                draw(grid[0], published, f"{model}, published", len(models) + position, "--")
+            draw(grid[0], means(score, own), title, position, "-")
+    for position, (model, published) in enumerate(section.evaluation.published.items(), len(lines)):
+        if not scales and published.keys() & labels:
+            draw(grid[0], published, f"{model}, published", position, "--")
     name = next(iter(section.task.metrics([]))) if scales else name
     for axes in grid:
-        axes.set_xticks(range(len(variants)), variants)
-        axes.set_xlabel(section.evaluation.axis)
+        axes.set_xticks(range(len(labels)), labels)
+        axes.set_xlabel(axis)
     grid[0].set_ylabel(_with_unit(name, score))
-    legend(figure, 6)
-    return [Picture.of(figure, f"{name.capitalize()} by {section.evaluation.axis or 'value'}.")]
+    _legend(figure)
+    return [Picture.of(figure, f"{name.capitalize()} by {axis}.")]
 
 
 def seeds(section: Section, outcomes: list[Outcome]) -> list[Picture]:
@@ -71,36 +84,61 @@ def seeds(section: Section, outcomes: list[Outcome]) -> list[Picture]:
 
 
 def curves(section: Section, outcomes: list[Outcome]) -> list[Picture]:
-    trained = [o for o in outcomes if o.training and o.training["curve"]]
-    logged = {key for o in trained if o.training for line in o.training["curve"] for key in line}
     titles = {
         "loss": "training loss",
         "validation_loss": "validation loss",
         "validation_accuracy": "validation accuracy, % (training: dashed)",
         "validation_error": "mean absolute error on validation rows",
     }
+    caption = "Training curves, a line for each seed."
+    return _curves(outcomes, titles | _watched_titles(section), caption)
+
+
+def watched(section: Section, outcomes: list[Outcome]) -> list[Picture]:
+    caption = "Accuracy on the watched datasets during the training, a line for each seed."
+    return _curves(outcomes, _watched_titles(section), caption)
+
+
+def _watched_titles(section: Section) -> dict[str, str]:
+    return {f"{name}_accuracy": f"accuracy on {name}, %" for name in section.watched}
+
+
+def _curves(outcomes: list[Outcome], titles: Mapping[str, str], caption: str) -> list[Picture]:
+    """Draw a panel for each of these metrics that some training has logged."""
+    trained = [o for o in outcomes if o.training and o.training["curve"]]
+    logged = {key for o in trained if o.training for line in o.training["curve"] for key in line}
     logged |= {"validation_accuracy"} if "train_accuracy" in logged else set()
     if not (keys := [key for key in titles if key in logged]):
         return []
     figure, grid = panels(len(keys), 2 if len(keys) == 4 else 3, 2.6, sharex=True)
     for axes, key in zip(grid, keys, strict=True):
-        is_share = key == "validation_accuracy"
+        is_share = key.endswith("_accuracy")
+        metrics = ["train_accuracy", key] if key == "validation_accuracy" else [key]
         for position, (title, own) in enumerate(grouped(trained).items()):
-            for training in filter(None, (outcome.training for outcome in own)):
-                for drawn in ("train_accuracy", key) if is_share else (key,):
-                    points = {
-                        line["step"]: line[drawn] for line in training["curve"] if drawn in line
-                    }
-                    heights = np.array(list(points.values())) * (100 if is_share else 1)
-                    style = pen(position, markersize=3 * (len(points) < 20), linewidth=1.2)
-                    dashes, name = ("-", title) if drawn == key else ("--", "")
-                    axes.plot(list(points), heights, dashes, label=name, **style)
+            for training, metric in product(filter(None, (o.training for o in own)), metrics):
+                points = {
+                    line["step"]: line[metric] for line in training["curve"] if metric in line
+                }
+                heights = np.array(list(points.values()), float) * (100 if is_share else 1)
+                style = pen(position, markersize=3 * (len(points) < 20), linewidth=1.2)
+                dashes, name = ("-", title) if metric == key else ("--", "")
+                axes.plot(list(points), heights, dashes, label=name, **style)
         axes.set(title=titles[key], xlabel="step")
-        _spread_out(axes, "x")
         if not is_share:
             _spread_out(axes, "y")
-    legend(figure)
-    return [Picture.of(figure, "Training curves, a line for each seed.")]
+    _spread_out(grid[-1], "x")
+    _legend(figure)
+    return [Picture.of(figure, caption)]
+
+
+def _legend(figure: Figure) -> None:
+    """Add a legend with as many columns as its labels leave space for, and make space for it."""
+    labels = {label for axes in figure.axes for label in axes.get_legend_handles_labels()[1]}
+    across = max(1, min(6, _LEGEND_CHARACTERS // (8 + max(map(len, labels), default=0))))
+    figure.set_figheight(
+        figure.get_figheight() + _LEGEND_ROW_INCHES * ((len(labels) - 1) // across)
+    )
+    legend(figure, across)
 
 
 def bigram(section: Section, outcomes: list[Outcome]) -> list[Picture]:
@@ -155,9 +193,11 @@ def _with_unit(name: str, score: Column) -> str:
 
 
 def _spread_out(axes: Axes, which: str) -> None:
-    """A logarithmic axis, where the values differ in size by enough to need one."""
+    """Make an axis logarithmic if its values differ in size by enough to need that."""
     columns = (line.get_xdata() if which == "x" else line.get_ydata() for line in axes.lines)
     values = np.concatenate([np.asarray(column, float) for column in columns])
+    if which == "x" and 0 in values:  # a curve's start must not be lost
+        return
     if len(positive := values[values > 0]) and positive.max() > 200 * positive.min():
         axis = axes.xaxis if which == "x" else axes.yaxis
         (axes.set_xscale if which == "x" else axes.set_yscale)("log")

@@ -16,14 +16,16 @@ _TESTED = ("data", "split", "suite", "parameters")
 
 
 def scores_csv(sections: list[Section], outcomes: dict[str, list[Outcome]]) -> str:
-    """It holds no times, so the same results always give the same file."""
+    """Return the table. It holds no times, so the same results always give the same file."""
     tests = [
         (section, trial, outcome, suite, as_json(scores))
         for section in sections
         for trial, outcome in zip(section.trials, outcomes[section.name], strict=True)
         for suite, scores in tests_by_name(outcome.scores).items()
     ]
-    score_names = dict.fromkeys(name for *_, scores in tests for name, _ in _numbers(scores))
+    score_names = dict.fromkeys(
+        ["accuracy", *(name for *_, scores in tests for name, _ in _numbers(scores))]
+    )
     rows, varied = [], dict[str, None]()
     for section, trial, outcome, suite, scores in tests:
         training = outcome.training or {}

@@ -1,6 +1,6 @@
 """Tables and listings. A line of a table is one model, over all its seeds."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
@@ -22,8 +22,8 @@ def duration(seconds: float) -> str:
 
 class Column(NamedTuple):
     metric: Metric
-    variant: str | None = None
-    """If it is of one variant only."""
+    only: Collection[tuple[str, str]] | None = None
+    """In a sweep, the models and variants that the column is about."""
 
     @property
     def format(self) -> Callable[[float], str]:
@@ -41,7 +41,7 @@ class Column(NamedTuple):
         return [test.bounds for test in tests if test and test.bounds]
 
     def _own(self, outcomes: Iterable[Outcome]) -> list[Outcome]:
-        return [o for o in outcomes if self.variant is None or o.variant in (self.variant, "")]
+        return [o for o in outcomes if self.only is None or (o.model, o.variant) in self.only]
 
 
 class TableCell(NamedTuple):
@@ -73,21 +73,21 @@ class Listing:
 
 
 def score_columns(section: Section) -> dict[str, Column]:
-    """The first is the section's main score."""
+    """Return the columns of the main table. The first is the section's main score."""
     if section.lengths:
         return {name: Column(Metric(Estimate.of, suite=name)) for name in section.lengths}
     return {name: Column(metric) for name, metric in section.task.metrics(section.scales).items()}
 
 
 def group_columns(section: Section, outcomes: Iterable[Outcome] = ()) -> dict[str, Column]:
-    """Of the groups that were scored; before that, of those in a sample of the data."""
+    """Return a column for each group that was scored, or else for each in a sample of the data."""
     sampled = {str(g) for t in section.trials if t.data for g in t.data.values_of("group")}
     groups = {group for test in _tests(outcomes) for group in test.groups} or sampled
     return {name: Column(metric) for name, metric in section.task.group_metrics(groups).items()}
 
 
 def over_seeds(section: Section, outcomes: list[Outcome]) -> dict[str, Any]:
-    """For report.json: each model's scores as their mean and spread."""
+    """Return the mean and the spread of each model's scores, for report.json."""
 
     def summarise(values: list[float]) -> dict[str, float | None]:
         deviation = stdev(values) if len(values) > 1 else None
@@ -107,15 +107,44 @@ def main_score(section: Section) -> tuple[str, Column]:
     return name, columns[name]
 
 
+def swept_key(section: Section) -> str:
+    """Return the key that a sweep is drawn along: the one that `axis` names, or else the first."""
+    keys = [key for trial in section.trials for key in trial.variant.by_key]
+    return section.evaluation.axis if section.evaluation.axis in keys else keys[0]
+
+
+def swept_columns(section: Section, score: Column) -> dict[str, Column]:
+    """Return a column for each value of the swept key. A model that lacks the key is in all."""
+    key, members = swept_key(section), dict[str | None, set[tuple[str, str]]]()
+    for trial in section.trials:
+        label = trial.variant.by_key.get(key)
+        members.setdefault(label, set()).add((trial.model.name, str(trial.variant)))
+    everywhere = members.get(None, set())
+    return {
+        label: score._replace(only=own | everywhere)
+        for label, own in members.items()
+        if label is not None
+    }
+
+
+def swept_lines(section: Section, outcomes: list[Outcome]) -> dict[str, list[Outcome]]:
+    """Group outcomes by their model, and by the values of all keys but the swept one."""
+    key, lines = swept_key(section), dict[str, list[Outcome]]()
+    for trial, outcome in zip(section.trials, outcomes, strict=True):
+        others = [f"{name}={label}" for name, label in trial.variant.by_key.items() if name != key]
+        lines.setdefault(", ".join([outcome.model, *others]), []).append(outcome)
+    return lines
+
+
 def is_swept_by_scale(section: Section) -> bool:
     """Whether a sweep shows every scale, and not one score."""
     return bool(section.scales) and not section.evaluation.score
 
 
-def grouped(outcomes: Iterable[Outcome], by: str = "title") -> dict[str, list[Outcome]]:
+def grouped(outcomes: Iterable[Outcome]) -> dict[str, list[Outcome]]:
     groups: dict[str, list[Outcome]] = {}
     for outcome in outcomes:
-        groups.setdefault(getattr(outcome, by), []).append(outcome)
+        groups.setdefault(outcome.title, []).append(outcome)
     return groups
 
 
@@ -155,14 +184,12 @@ def by_columns(section: Section, outcomes: list[Outcome]) -> list[Table]:
 
 
 def sweep(section: Section, outcomes: list[Outcome]) -> list[Table]:
-    """A column for each value of what is varied."""
+    """Return a table with a column for each value of the swept key."""
     if is_swept_by_scale(section):
         return scores(section, outcomes)
     name, score = main_score(section)
-    variants = filter(None, grouped(outcomes, "variant"))
-    columns = {variant: score._replace(variant=variant) for variant in variants}
-    caption = f"{name.capitalize()} by {section.evaluation.axis or 'value'}"
-    return [_table(caption, section, grouped(outcomes, "model"), columns)]
+    caption = f"{name.capitalize()} by {section.evaluation.axis or swept_key(section)}"
+    return [_table(caption, section, swept_lines(section, outcomes), swept_columns(section, score))]
 
 
 def line_formats(section: Section, outcomes: list[Outcome]) -> list[Listing]:
@@ -272,7 +299,8 @@ def _tests(outcomes: Iterable[Outcome]) -> list[Scores]:
 def _metadata(section: Section, own: list[Outcome]) -> list[str]:
     tests, target = _tests(own), section.task.target
     trainings = [outcome.training for outcome in own if outcome.training]
-    trials = [trial for trial in section.trials if trial.model.name == own[0].model]
+    shown = {(outcome.model, outcome.variant) for outcome in own}
+    trials = [trial for trial in section.trials if (trial.model.name, str(trial.variant)) in shown]
     scored = [_named(t.data.recipe.as_json()) for t in trials if t.data and not section.suites]
     scored += [f"{suite.recipe.generator} suites" for suite in section.suites]
     learned = trials[0].model.label or target

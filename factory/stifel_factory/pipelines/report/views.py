@@ -68,19 +68,25 @@ VIEWS = {
         lambda section: isinstance(section.task, Explainable),
     ),
     "curves": View((figures.curves,)),
+    "watched": View(
+        (figures.watched,), "a model with `watch`", lambda section: bool(section.watched)
+    ),
     "seeds": View((figures.seeds,)),
     "samples": _of_a_corpus(tables.samples),
     "failures": _of_a_corpus(tables.failures),
 }
 _ON_REQUEST = ("seeds", "explain")
+_FOR_SWEEPS = ("sweep", "watched")
 
 
 def chosen_views(section: Section) -> dict[str, View]:
-    """Also refuses a score or a published figure that the report would have no place for."""
+    """Return a section's views. Refuse a score or a published figure that none of them shows."""
     fitting = {name: view for name, view in VIEWS.items() if view.fits(section)}
     if (names := section.evaluation.show) is None:
-        sweeps = "sweep" in fitting and not section.lengths
-        names = ["sweep"] if sweeps else [n for n in fitting if n not in (*_ON_REQUEST, "sweep")]
+        if "sweep" in fitting and not section.lengths:
+            names = [name for name in fitting if name in _FOR_SWEEPS]
+        else:
+            names = [name for name in fitting if name not in (*_ON_REQUEST, *_FOR_SWEEPS)]
     for name in names:
         if name not in VIEWS:
             raise unknown("view", name, VIEWS)
@@ -94,8 +100,7 @@ def _require_known_names(section: Section, views: list[str]) -> None:
     evaluation, scores = section.evaluation, tables.score_columns(section)
     if evaluation.score not in (None, *scores):
         raise unknown("score", str(evaluation.score), scores)
-    variants = filter(None, (str(trial.variant) for trial in section.trials))
-    swept = dict.fromkeys(variants, tables.main_score(section)[1])
+    swept = tables.swept_columns(section, tables.main_score(section)[1]) if "sweep" in views else {}
     by_view = {
         "scores": scores,
         "groups": tables.group_columns(section),
