@@ -25,6 +25,7 @@ from s3_server import BUCKET, Server
 from soak_faults import Strike, in_a_fork
 from soak_jobs import JOBS
 from stifel_factory import build
+from stifel_factory.jobs import user_code
 
 SAME, ERROR, WRONG = "undisturbed result", "clear error", "anything else"
 
@@ -169,6 +170,8 @@ def main(jobs, numbers, seed, scratch):
     # Each fork would read boto3's description of S3 again, and search for installed generators.
     botocore.session.create_loader = cache(botocore.session.create_loader)
     build("stifel", "1:+1", scratch / "warm")
+    # This check of a plugin writes nothing in a dataset, and would start Python for each build.
+    user_code._digests_in_new_processes = lambda *call: []
     (scratch / "s3").mkdir()
     server = Server(scratch / "s3")
     tempfile.tempdir = str(scratch)  # for what a killed job leaves

@@ -131,6 +131,8 @@ def test_rows_are_drawn_from_all_of_a_large_source(pristine, tmp_path):
 
 def test_the_digest_depends_on_the_sources_digests_and_the_options(sums, logic, tmp_path):
     digest = mix([sums, logic], tmp_path / "a", weights="3,1").digest
+    # Pinned, because a stored mixture is repaired by mixing again, in any later release.
+    assert digest == "f9a9e155e35cef38d07cf4148a8123f6a06d82ac489d1eb4ae1854129c7fbfce"
     virtual = build("addition", "1:+3000", tmp_path / "virtual", virtual=True).path
     moved = shutil.copytree(logic, tmp_path / "another name")
     assert mix([virtual, moved], tmp_path / "b", weights=[0.75, 0.25]).digest == digest
