@@ -29,9 +29,10 @@ from stifel_factory.evaluation.rows import (
 )
 from stifel_factory.evaluation.seen import MAX_REMEMBERED_ROWS, seen_by
 from stifel_factory.evaluation.suites import suites_for, trained_lengths
-from stifel_factory.jobs.ordered import Workers, open_workers
+from stifel_factory.jobs.dispatch import Workers
 from stifel_factory.jobs.output import open_output
 from stifel_factory.jobs.placement import Placement
+from stifel_factory.jobs.runner import open_workers
 from stifel_factory.jobs.table_file import Write, choose_format, table_writer
 from stifel_factory.scoring.scorer import Scorer
 from stifel_factory.scoring.totals import Seen

@@ -119,7 +119,6 @@ def require_same_rows(
         count=count,
         seconds_each=seconds_each,
         placement=placement,
-        preflight=lambda: None,
     )
     with closing(results), Progress("compare", count, "shards") as progress:
         for result in results:

@@ -9,8 +9,9 @@ from typing import Any
 
 from stifel_factory.core.errors import DataError
 from stifel_factory.core.progress import log
-from stifel_factory.jobs.ordered import Workers, open_workers
+from stifel_factory.jobs.dispatch import Workers
 from stifel_factory.jobs.placement import Placement
+from stifel_factory.jobs.runner import open_workers
 from stifel_factory.models.custom.classes import name_class
 from stifel_factory.pipelines.folder import MARK
 from stifel_factory.pipelines.runfile import naming
