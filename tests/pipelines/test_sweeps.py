@@ -1,10 +1,13 @@
 import json
+import sys
 
 import pandas as pd
 import pytest
+from distributed import LocalCluster
 
 from stifel_factory import UsageError, mix, train
 from stifel_factory.pipelines.runfile import read_run_file
+from stifel_factory.tasks.base import registry
 
 SWEEP = """
 [datasets.sums]
@@ -175,3 +178,47 @@ def test_dots_and_brackets_in_text_do_not_count(tmp_path):
     lines = [f'title = "\\"{noise}"  # {noise}', f"text = '''\n' '' {noise}''''", "datasets.d = {}"]
     (tmp_path / "a.toml").write_text("\n".join(lines))
     assert read_run_file(tmp_path / "a.toml", "quick").text == f"' '' {noise}'"
+
+
+USERS_CODE = """
+from torch import nn
+from stifel_factory import TextGenerator, register
+
+@register
+class Parity(TextGenerator):
+    name = "parity-of"
+
+    def example(self, index, rng):
+        return f"{index}=", index % 2
+
+    def score(self, row, answer):
+        return 1 if answer == row["answer"] else 0.5
+
+class Table(nn.Sequential):
+    def __init__(self, vocab_size, width):
+        super().__init__(nn.Embedding(vocab_size, width), nn.Linear(width, vocab_size))
+"""
+
+
+@pytest.mark.slow
+def test_a_scheduler_runs_a_users_network_on_a_users_rows(study, tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "_REGISTRY", dict(registry._REGISTRY))
+    (tmp_path / "swept_code.py").write_text(USERS_CODE)
+    plugins = [str(tmp_path / "swept_code.py")]
+    text = """
+        datasets.d = { generator = "parity-of", range = "1:+60" }
+        evaluations.e = { models = "m", data = "d", show = "scores" }
+        [models.m]
+        kind = "swept_code:Table"
+        data = "d"
+        set.steps = 2
+        vary.model.width = [2, 3]
+    """
+    alone = study(text, plugins=plugins)
+    where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with LocalCluster(n_workers=1, **where) as cluster:
+        spread = study(text, "spread", plugins=plugins, scheduler=cluster.scheduler_address)
+        with cluster.get_client() as client:
+            assert any(client.run(lambda: "swept_code" in sys.modules).values())
+    assert spread.scores.read_text() == alone.scores.read_text()
+    assert pd.read_csv(alone.scores)["model.width"].tolist() == [2, 3]

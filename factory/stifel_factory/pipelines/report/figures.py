@@ -119,6 +119,8 @@ def _curves(outcomes: list[Outcome], titles: Mapping[str, str], caption: str) ->
                 points = {
                     line["step"]: line[metric] for line in training["curve"] if metric in line
                 }
+                if not points:  # it would still be in the legend
+                    continue
                 heights = np.array(list(points.values()), float) * (100 if is_share else 1)
                 style = pen(position, markersize=3 * (len(points) < 20), linewidth=1.2)
                 dashes, name = ("-", title) if metric == key else ("--", "")
