@@ -58,7 +58,8 @@ def built(tmp_path_factory):
     def built(generator, rows=None, **options):
         name = repr((generator, rows, options))
         if name not in made:
-            made[name] = build(generator, rows, tmp_path_factory.mktemp(generator), options=options)
+            out = tmp_path_factory.mktemp(generator)
+            made[name] = build(generator, rows, out, options=options, workers=1)
         return made[name].path
 
     return built

@@ -99,7 +99,7 @@ def test_what_cannot_be_explained_is_named(model, arguments, cause):
 
 
 def test_a_task_without_a_way_to_explain_says_so(built, tmp_path):
-    with pytest.raises(UsageError, match="no way to explain a model of the task boolean"):
+    with pytest.raises(UsageError, match="explain needs triples or pendulum data"):
         explain(train("bigram", built("boolean", "1:+200"), tmp_path).path)
 
 

@@ -220,7 +220,7 @@ def test_the_page_is_whole_and_text_stays_text(study, tmp_path):
         ("rule:gap", "os:getcwd", "imports no code"),
         ('data = "test"', "", "a dataset or --scale"),
         ('data = "test"', 'scale = 1e9\nattacks = "papr"', "nearest is 'paper'"),
-        ('data = "test"', "scale = 1e9\nrows = 0", "must be from 1"),
+        ('data = "test"', "scale = 1e9\nrows = 0", "rows=0"),
         ('data = "test"', 'data = "test"\nsplit = "test"', "no test rows"),
         ('"hnd"\nrange = "1:+1k"', '"math"', "for triples data, and this is arithmetic"),
         ('show = "scores"', 'show = "energy"', "needs pendulum data"),

@@ -46,7 +46,7 @@ def test_any_characters_are_learned_as_they_are(built, tmp_path):
     train("gpt", data, tmp_path / "gpt", settings={"steps": 80, "batch_size": 20, "width": 32})
     assert load_model(tmp_path / "gpt")(PROMPTS) == ANSWERS
     assert evaluate(tmp_path / "gpt", data)["accuracy"] == 1
-    assert predict(tmp_path / "gpt", "aa")["exact"] is None
+    assert predict(tmp_path / "gpt", "aa")["exact"] == ANSWERS[1]
     assert evaluate(train("bigram", data, tmp_path / "bigram").path, data)["accuracy"] < 0.5
     assert export(data, tmp_path / "rows.jsonl") == 100
 

@@ -60,6 +60,9 @@ class Bigram(Predictor):
         return answer_where_possible(reasons, lambda rows: [answer] * len(rows))
 
     def cross_entropy(self, batch: pa.Table) -> Loss:
+        return Loss.in_pieces(self._loss, batch)
+
+    def _loss(self, batch: pa.Table) -> Loss:
         tokens, scored = self._encode(batch).padded()
         scored &= (tokens != UNKNOWN).all(axis=1, keepdims=True)
         rows = int(scored.any(axis=1).sum())

@@ -28,7 +28,7 @@ from stifel_factory.models.text.profile import PROFILE, CorpusProfile, training_
 from stifel_factory.models.text.settings import LanguageSettings
 from stifel_factory.models.text.tokenizer import UNKNOWN, Lines, TokenArray
 from stifel_factory.models.training import Training
-from stifel_factory.tasks.base.predictor import LOSS_ROWS, Answers, Loss
+from stifel_factory.tasks.base.predictor import Answers, Loss
 from stifel_factory.tasks.base.replies import Worked
 from stifel_factory.tasks.text.lines import Coordinates
 
@@ -282,9 +282,8 @@ class TextPredictor(NetworkPredictor):
         return self.answer(rows)
 
     def cross_entropy(self, batch: pa.Table) -> Loss:
-        parts = (batch.slice(start, LOSS_ROWS) for start in range(0, batch.num_rows, LOSS_ROWS))
         with self.inference():
-            return Loss.total(map(self.network.cross_entropy, parts))
+            return Loss.in_pieces(self.network.cross_entropy, batch)
 
     def sample(self, count: int, seed: int) -> list[str]:
         with self.inference():

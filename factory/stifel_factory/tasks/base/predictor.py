@@ -40,6 +40,10 @@ class Loss(NamedTuple):
     def total(parts: Iterable["Loss"]) -> "Loss":
         return Loss(*map(sum, zip(Loss(), *parts, strict=True)))
 
+    @staticmethod
+    def in_pieces(loss: Callable[[pa.Table], "Loss"], rows: pa.Table) -> "Loss":
+        return Loss.total(loss(rows.slice(i, LOSS_ROWS)) for i in range(0, len(rows), LOSS_ROWS))
+
 
 class Predictor:
     def answer(self, batch: pa.Table) -> Answers:

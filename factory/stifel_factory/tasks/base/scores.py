@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import Field, dataclass, field, fields, is_dataclass
+from math import inf
 from statistics import NormalDist
 from typing import Any, ClassVar, NamedTuple
 
@@ -181,7 +182,9 @@ class Tally:
 
     def by_name(self) -> dict[str, Accuracy]:
         """Return every group, with numbers in the order of their size."""
-        names = sorted(map(str, self.rows), key=lambda name: (name.isdigit() * len(name), name))
+        names = sorted(
+            map(str, self.rows), key=lambda name: (len(name) if name.isdigit() else inf, name)
+        )
         return {name: self[name] for name in names}
 
 

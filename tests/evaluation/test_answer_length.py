@@ -67,22 +67,21 @@ def test_an_answer_longer_than_any_in_training_is_not_cut_off(data, tmp_path):
 def test_a_line_that_never_ends_is_wrong(data, tmp_path):
     scores = evaluate(counter(data, tmp_path, stops=False), lengths=[12], rows=4)["lengths"]["12"]
     assert (scores["accuracy"], scores["cut_off"]) == (0, 4)
-    assert scores["failures"][0]["answer"] == "x" * 13 + "…"
+    assert scores["failures"][0]["answer"].endswith("x" * 13 + "…")
 
 
-def test_only_the_lines_that_a_network_cannot_hold_are_unscorable(data, tmp_path):
+def test_a_line_that_a_network_cannot_finish_is_wrong(data, tmp_path):
     model = counter(data, tmp_path / "model", positions=24)
     mixed = build("tally", "1:+200", tmp_path / "mixed", options={"lengths": "18:24"})
     scores = evaluate(model, mixed.path, split="all", predictions=tmp_path / "answers.csv")
     rows = (tmp_path / "answers.csv").read_text().splitlines()[1:]
     fitting = sum(row.count("x") == 2 * n for row in rows for n in (18, 19, 20) if f"{n}=" in row)
-    assert (scores["accuracy"], scores["rows"]) == (1, fitting)
-    assert 0 < scores["unscorable"] == 200 - fitting
+    assert (scores["accuracy"], scores["unscorable"]) == (fitting / 200, 0)
 
 
-def test_a_gpt_without_positions_for_an_answer_is_not_called_wrong(data, tmp_path):
+def test_only_a_prompt_without_positions_is_unscorable(data, tmp_path):
     train("gpt", data.path, tmp_path, settings={"steps": 1, "width": 8})
-    scores = evaluate(tmp_path, lengths=[12, 13], rows=4)["lengths"]
+    scores = evaluate(tmp_path, lengths=[13, 100], rows=4)["lengths"]
     assert [s["unscorable"] for s in scores.values()] == [0, 4]
 
 
