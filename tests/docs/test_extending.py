@@ -59,8 +59,16 @@ def test_the_task_is_learned_and_scored(printed, folder):
     ]
 
 
+def test_the_task_with_several_right_answers_is_graded_by_its_score(printed):
+    _, _, scores, predicted = printed[5:9]
+    assert set(scores["by"]["parity"]) == {"even", "odd"}
+    assert scores["by"]["parity"]["even"]["accuracy"] > 0.9  # it has learned to say 2
+    assert scores["score"] >= scores["accuracy"]
+    assert predicted["correct"] == (predicted["prediction"] in ("7", "13"))
+
+
 def test_the_network_is_trained_and_loads_only_with_its_plugin(printed, folder):
-    trained, scores = printed[5:7]
+    trained, scores = printed[9:11]
     assert trained["parameters"] == 31 * 96 + 6 * (96 * 96 + 96) + 97 * 31
     assert (scores["rows"], scores["cross_entropy"] < 3) == (500, True)  # a guess has 3.4
     refusal = factory("eval", "models/Recurrent", "shards/reversal", status=2, cwd=folder)
@@ -68,7 +76,7 @@ def test_the_network_is_trained_and_loads_only_with_its_plugin(printed, folder):
 
 
 def test_the_attack_is_built_on_workers_and_scored(printed, folder):
-    groups = printed[8]["scales"]["1e9"]["groups"]
+    groups = printed[12]["scales"]["1e9"]["groups"]
     assert (groups["MY01"]["rows"], groups["MY01"]["accuracy"]) == (100, 0)
     build = ["build", "hnd", "--range", "1:+101k", "--set", "attacks=MY01", "--plugin", "slips"]
     factory(*build, "--workers", 2, "--out", "both", cwd=folder)

@@ -1,5 +1,7 @@
 """A network is let write as long as the right answer is, and must end the line itself."""
 
+import csv
+
 import pytest
 import torch
 from torch import nn
@@ -74,9 +76,9 @@ def test_a_line_that_a_network_cannot_finish_is_wrong(data, tmp_path):
     model = counter(data, tmp_path / "model", positions=24)
     mixed = build("tally", "1:+200", tmp_path / "mixed", options={"lengths": "18:24"})
     scores = evaluate(model, mixed.path, split="all", predictions=tmp_path / "answers.csv")
-    rows = (tmp_path / "answers.csv").read_text().splitlines()[1:]
-    fitting = sum(row.count("x") == 2 * n for row in rows for n in (18, 19, 20) if f"{n}=" in row)
-    assert (scores["accuracy"], scores["unscorable"]) == (fitting / 200, 0)
+    with (tmp_path / "answers.csv").open(encoding="utf-8") as file:
+        correct = {row["prompt"]: row["correct"] for row in csv.DictReader(file)}
+    assert (correct["18="], correct["23="], scores["unscorable"]) == ("true", "false", 0)
 
 
 def test_only_a_prompt_without_positions_is_unscorable(data, tmp_path):

@@ -14,9 +14,15 @@ from stifel_factory.evaluation.model import Model
 from stifel_factory.jobs.dispatch import Workers
 from stifel_factory.scoring.scorer import ask
 from stifel_factory.tasks.base.capabilities import require
-from stifel_factory.tasks.base.predictor import LOSS_ROWS, Answers, HasLoss, Loss, Predictor
+from stifel_factory.tasks.base.predictor import (
+    LOSS_ROWS,
+    Answers,
+    HasLoss,
+    LengthLimited,
+    Loss,
+    Predictor,
+)
 from stifel_factory.tasks.base.task import ScoredTask
-from stifel_factory.tasks.text.task import CorpusTask
 
 _PIECES_A_THREAD = 10  # so that none waits long for the slowest
 
@@ -26,9 +32,10 @@ def on_workers(workers: Workers, model: Model, task: ScoredTask, label: str | No
         raise UsageError(
             "A language model takes no --workers or --scheduler. Raise --batch-size instead."
         )
-    writes_text = model.trained_on is not None and isinstance(task, CorpusTask)
-    kind = _TextModelOnWorkers if writes_text else _OnWorkers
-    return kind(workers, _Remote(model.load_again, task.name, label))
+    remote, local = _Remote(model.load_again, task.name, label), model.predictor(task, label)
+    if isinstance(local, LengthLimited):
+        return _NetworkOnWorkers(workers, remote)
+    return (_WithLoss if isinstance(local, HasLoss) else _OnWorkers)(workers, remote)
 
 
 @dataclass(frozen=True)
@@ -65,9 +72,11 @@ class _OnWorkers(Predictor):
         return self._workers.map(self._remote, pieces)
 
 
-class _TextModelOnWorkers(_OnWorkers):
-    def answer_within(self, rows: pa.Table) -> Answers:
-        return self.answer(rows)
-
+class _WithLoss(_OnWorkers):
     def cross_entropy(self, batch: pa.Table) -> Loss:
         return Loss.total(self._each(batch, LOSS_ROWS, wants_loss=True))
+
+
+class _NetworkOnWorkers(_WithLoss):
+    def answer_within(self, rows: pa.Table) -> Answers:
+        return self.answer(rows)
