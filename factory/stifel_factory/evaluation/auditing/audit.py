@@ -36,6 +36,7 @@ _SHOWN, _SHRUNK = 5, 8
 _CHECKS_OF_A_PROOF = 500
 _RESERVE_AT_LEAST = 2000
 _ASKED_ONCE_WRONG = 5000
+_QUERIES_A_FURTHER_FAILURE = 1000
 
 
 def _read_lengths(given: Any) -> str | None:
@@ -186,7 +187,11 @@ class _Audit:
         """Return different failures that fail again, each with whether it is fully shrunk."""
         asker, starts = self._asker, self._search.starts(_SHRUNK)
         limit = asker.budget - min(_SHOWN, asker.budget // 8 + 1)  # the rest is for asking again
-        shrunk = [self._search.shrink(start, limit) for start in starts]
+        shrunk = [self._search.shrink(start, limit) for start in starts[:1]]
+        allowance = max(asker.budget // 50, _QUERIES_A_FURTHER_FAILURE)
+        shrunk += [
+            self._search.shrink(s, min(limit, asker.queries + allowance)) for s in starts[1:]
+        ]
         shrunk.sort(key=lambda found: (found[0].case.size, not found[1]))
         # One that is only half shrunk is shown only if it is the smallest.
         wanted = [found for place, found in enumerate(shrunk) if found[1] or not place]
