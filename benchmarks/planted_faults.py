@@ -18,6 +18,8 @@ from stifel_factory.core.ranges import RowRange
 from stifel_factory.tasks.arithmetic.language import LANGUAGE as ARITHMETIC
 from stifel_factory.tasks.base.registry import find_generator
 from stifel_factory.tasks.boolean.language import LANGUAGE as LOGIC
+from stifel_factory.tasks.expressions.domain import depth_of
+from stifel_factory.tasks.expressions.language import Expression, Node
 from stifel_factory.tasks.triples.definitions import is_pythagorean, is_stifel
 
 RANDOM_ROWS = 10_000
@@ -161,6 +163,58 @@ def four_nested_xors_of_true(prompt: str) -> str:
 @text("algorithms", function="sort", lengths="1:21")
 def sort_drops_one_of_twelve_equal_digits(digits: str) -> str:
     return re.sub(r"(\d)(\1{11})", r"\2", "".join(sorted(digits)))
+
+
+# The six that were written afterwards
+
+
+@arithmetic("/", lengths="20:41", hard=0)
+def long_division_never_adds_back(x: int, y: int) -> int:
+    """Knuth's algorithm D on words of 32 bits, without its rare last correction."""
+    shift = -y.bit_length() % 32
+    x, y, quotient = x << shift, y << shift, 0
+    ignored = max(0, y.bit_length() - 64)
+    for place in range(x.bit_length() // 32 * 32, -1, -32):
+        word = min(max(x, 0) >> place + ignored, 2**96) // (y >> ignored)
+        x, quotient = x - (word * y << place), quotient + (word << place)
+    return quotient
+
+
+@arithmetic("+", digits=15)
+def one_particular_run_of_digits(x: int, y: int) -> int:
+    return x + y + ("4815162" in str(x))
+
+
+@arithmetic("-", digits=16)
+def sign_from_the_first_ten_digits(x: int, y: int) -> int:
+    is_negative = (len(str(x)), str(x)[:10]) < (len(str(y)), str(y)[:10])
+    return -abs(x - y) if is_negative else abs(x - y)
+
+
+@pythagorean()
+def large_triple_with_consecutive_legs(a: int, b: int, c: int) -> bool:
+    return is_pythagorean(a, b, c) and not (abs(a - b) == 1 and c > 10**6)
+
+
+@logic(depth=4)
+def nand_of_a_deep_part_with_itself(prompt: str) -> str:
+    def value(part: Expression) -> int:
+        if not isinstance(part, Node):
+            return part
+        first, last = part.operands[0], part.operands[-1]
+        if part.operator == "NAND" and first == last and depth_of(first) >= 2:
+            return value(first)
+        return LOGIC.value(Node(part.operator, tuple(map(value, part.operands))))
+
+    return LOGIC.format(value(LOGIC.parse(prompt)))
+
+
+@text("gcd", digits=8)
+def euclid_gives_up_after_thirty_steps(prompt: str) -> int:
+    x, y = _numbers(prompt)
+    for _ in range(30):
+        x, y = (y, x % y) if y else (x, y)
+    return x
 
 
 def main(names: list[str]) -> None:

@@ -173,7 +173,7 @@ class _Audit:
                 return True, f"{note}As a check, {{queries}} inputs were asked."
             note = "Its weights passed the proof, but its answers do not agree with that. "
         elif size:
-            if search.ask_all(reserve):
+            if search.ask_all(reserve) and asker.queries == size:
                 return True, f"{note}All {size:,} inputs were asked."
             return False, f"{note}Of its {size:,} inputs, {{queries}} were asked."
         if proof:

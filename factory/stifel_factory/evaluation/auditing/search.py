@@ -58,7 +58,7 @@ class Search:
 
     def probe(self, limit: int, limit_once_wrong: int) -> None:
         """Ask small inputs first, and then the families in turn, up to a total of queries."""
-        small = self._domain.inputs()
+        small = self._domain.small_inputs()
         self.try_these(_SMALL, islice(small, _DRAWS_A_QUERY * limit), limit // 20)
         families = self._domain.families()
         weight = max(1, sum(family.weight for family in families) // 16)

@@ -103,10 +103,10 @@ def prove_sums(
         or not {*"+=", *string.digits} <= {*tokenizer.symbols}
     ):
         return Proof(None, "There is no proof for this model's tokens.")
-    return _Prover(gpt, profile).prove()
+    return Prover(gpt, profile).prove()
 
 
-class _Prover:
+class Prover:
     def __init__(self, gpt: Any, profile: CorpusProfile) -> None:
         self._gpt, self._profile = gpt, profile
         self._exact = copy.deepcopy(gpt).cpu().double()
@@ -115,19 +115,21 @@ class _Prover:
         self._plus, self._equals = symbols.index("+"), symbols.index("=")
 
     def prove(self) -> Proof:
-        places = self.places()
-        total, doubtful, rounding = sum(place.view_count for place in places), 0, 0.0
+        places = sorted(self.places(), key=lambda place: place.view_count)
+        total, tried, doubtful, rounding = sum(place.view_count for place in places), 0, 0, 0.0
         worst: list[tuple[float, Pair]] = []
+        batches = (batch for place in places for batch in self._leads(place))
         with Progress("proof", total, "views") as progress:
-            for place in places:
-                for operands, leads, error in self._leads(place):
-                    doubtful += int((leads < MARGIN).sum())
-                    rounding = max(rounding, error)
-                    bar = worst[-1][0] if len(worst) == _SUSPECTS else np.inf
-                    lowest = np.argsort(leads)[:_SUSPECTS]
-                    found = [(leads[i], _pair(operands[i])) for i in lowest[leads[lowest] < bar]]
-                    worst = heapq.nsmallest(_SUSPECTS, [*worst, *found])
-                    progress.advance(len(leads))
+            for operands, leads, error in batches:
+                tried, rounding = tried + len(leads), max(rounding, error)
+                doubtful += int((leads < MARGIN).sum())
+                bar = worst[-1][0] if len(worst) == _SUSPECTS else np.inf
+                lowest = np.argsort(leads)[:_SUSPECTS]
+                found = [(leads[i], _pair(operands[i])) for i in lowest[leads[lowest] < bar]]
+                worst = heapq.nsmallest(_SUSPECTS, [*worst, *found])
+                progress.advance(len(leads))
+                if doubtful >= _SUSPECTS:
+                    break
         least, margin = worst[0][0], max(MARGIN, _ROUNDING_FACTOR * rounding)
         if least >= margin:
             return Proof(
@@ -138,7 +140,7 @@ class _Prover:
                 f"{margin:.2g} is required; rounding moved a lead by up to {rounding:.1g}.",
             )
         cause = (
-            f"in {doubtful:,} of its {total:,} views the right token does not lead by {MARGIN}"
+            f"in {doubtful:,} of {tried:,} views tried, the right token does not lead by {MARGIN}"
             if doubtful
             else f"its least lead, {least:.2g}, is too near to rounding errors of {rounding:.1g}"
         )

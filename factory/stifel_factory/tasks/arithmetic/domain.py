@@ -72,7 +72,7 @@ class PairDomain(Domain[Pair]):
         total = lefts * (rights * len(self.operators) - self._divides_by_zero)
         return total if total <= limit else None
 
-    def inputs(self) -> Iterator[Pair]:
+    def small_inputs(self) -> Iterator[Pair]:
         """Yield the pairs in growing squares, from the smallest operands on."""
         lefts, rights = (range(side.start, side.stop) for side in (self._left, self._right))
         for size in count():

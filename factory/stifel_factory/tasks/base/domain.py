@@ -6,7 +6,7 @@ its weights is `Provable`.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import count
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from stifel_factory.core.errors import UsageError
@@ -57,7 +57,11 @@ class Domain(Generic[Input]):
         return None
 
     def inputs(self) -> Iterator[Input]:
-        """Yield inputs, small ones first. It may include some that are outside the domain."""
+        """Yield every input once. It may include some that are outside the domain."""
+        return self.small_inputs()
+
+    def small_inputs(self) -> Iterator[Input]:
+        """Yield inputs in order, from the smallest on."""
         return iter(())
 
     def families(self) -> list[Family]:
@@ -85,12 +89,6 @@ class Domain(Generic[Input]):
     def describe(self, row: Row, reply: Any, answer: Any) -> dict[str, Any]:
         """Return a counterexample's columns, with `answer` and `prediction`."""
         return {**row, "prediction": str(reply)}
-
-    def _counted(self, limit: int) -> int | None:
-        """Implement `count` by going through the inputs."""
-        rows = filter(None, map(self.row, self.inputs()))
-        found = sum(1 for _ in islice(rows, limit + 1))
-        return found if found <= limit else None
 
 
 @dataclass(frozen=True)

@@ -52,9 +52,10 @@ class TreeDomain(Domain[Expression]):
             trees = leaves + len(self._binary) * trees**2 + len(self._unary) * trees
             if trees > max(2 * limit, _COUNTED_AT_LEAST):
                 return None
-        return self._counted(limit)
+        found = sum(1 for tree in self.inputs() if self.row(tree))
+        return found if found <= limit else None
 
-    def inputs(self) -> Iterator[Expression]:
+    def small_inputs(self) -> Iterator[Expression]:
         """Yield all trees on the first few values, and then all the others."""
         every = range(self._leaves.start, self._leaves.stop)
         small = every[:_SMALL_LEAVES]

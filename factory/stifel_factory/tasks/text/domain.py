@@ -68,7 +68,6 @@ class TextDomain(Domain[DrawnRow | None]):
         if self._first.defines("probes"):
             self.description = f"{self.description[:-1]}, and its probes."
         self._reads_index = False
-        self._first.table(RowRange(1, 2))  # a generator that cannot make a row fails here
 
     def row(self, given: DrawnRow | None) -> Row | None:
         return given.row if given else None
@@ -83,11 +82,13 @@ class TextDomain(Domain[DrawnRow | None]):
         return found
 
     def inputs(self) -> Iterator[DrawnRow | None]:
-        """Yield the user's probes, and the row of every sequence of draws, as an odometer turns.
+        return chain(self._own_probes(), self.small_inputs())
+
+    def small_inputs(self) -> Iterator[DrawnRow | None]:
+        """Yield the row of every sequence of draws, as an odometer turns.
 
         It ends with None where the row of some sequence could not be made.
         """
-        yield from self._own_probes()
         draws: list[int] = []
         while given := self._replay(draws):
             yield given
@@ -159,9 +160,9 @@ class TextDomain(Domain[DrawnRow | None]):
             row = generator.columns_of(generator.example(index, rng))  # type: ignore[arg-type]
         except _TooManyDrawsError:
             return None
-        except Exception as error:
+        except Exception:  # a user's code may fail on draws that are too rare for any build
             if self._reads_index:
-                raise _failed(generator, "example", error) from error
+                return None
             self._reads_index = True  # if that was not the cause, it fails again
             return self._make(choose, most)
         lengths = getattr(generator, "lengths", None)
@@ -196,12 +197,21 @@ class TextDomain(Domain[DrawnRow | None]):
 def generated_domain(task: ScoredTask, request: DomainRequest) -> Domain[Any]:
     """Return the domain of a generator of which nothing is known but its code."""
     generators = request.generators()
-    by_example = [g for g in generators if isinstance(g, TextGenerator) and not _has_own_rows(g)]
+    by_example = [g for g in generators if isinstance(g, TextGenerator) and _is_plain(task, g)]
     return TextDomain(by_example) if by_example else RowDomain(task, request)
 
 
-def _has_own_rows(generator: TextGenerator) -> bool:
-    return type(generator).rows is not TextGenerator.rows
+def _is_plain(task: ScoredTask, generator: TextGenerator) -> bool:
+    """Whether its examples are graded just as they are made."""
+    start = generator.default_range().start
+    try:
+        rows = generator.table(RowRange(start, start + 1))
+    except FactoryError:
+        raise
+    except Exception as error:
+        raise _failed(generator, "example", error) from error
+    is_standard = task.standardise(rows, generator.recipe) is rows
+    return is_standard and type(generator).rows is TextGenerator.rows
 
 
 def _failed(generator: Generator, method: str, error: Exception) -> DataError:

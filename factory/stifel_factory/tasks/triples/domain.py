@@ -63,7 +63,7 @@ class TripleDomain(Domain[Triple | None]):
         total = (self._largest.stop - 1) ** 3 - (self._largest.start - 1) ** 3
         return total if total <= limit else None
 
-    def inputs(self) -> Iterator[Triple]:
+    def small_inputs(self) -> Iterator[Triple]:
         for top in range(self._largest.start, self._largest.stop):
             for x in range(1, top + 1):
                 for y in range(1, top + 1):
