@@ -108,14 +108,18 @@ def machine(tmp_path):
 
 
 def test_a_job_waits_for_its_first_worker_but_not_for_a_scheduler(machine, pristine):
-    command = machine.local("build --range 1:+250k --json --scheduler tcp://HEAD:8786")
-    assert "No scheduler answers" in factory(*command, status=1, cwd=machine.folder).stderr
+    command = machine.local(
+        "build --range 1:+250k --json --out relative --scheduler tcp://HEAD:8786"
+    )
+    (here := machine.folder / "here").mkdir()
+    assert "No scheduler answers" in factory(*command, status=1, cwd=here).stderr
     machine.start_scheduler()
-    job = start_factory(*command, cwd=machine.folder)
+    job = start_factory(*command, cwd=here)
     machine.processes.append(job)
     next(line for line in job.stderr if "has no workers yet. Waiting" in line)
     machine.start("factory worker tcp://HEAD:8786 --workers 1")
     assert json.loads(job.communicate(timeout=90)[0])["digest"] == pristine.digest
+    assert verify(here / "relative").ok  # though the worker has another folder
 
 
 def test_only_its_own_process_can_use_the_local_cluster():
@@ -294,8 +298,6 @@ def test_whatever_is_killed_the_digest_is_the_same(victim, machine, flaky):
     command += ["--scheduler", machine.address]
     scheduler = machine.start_scheduler()
     pool = machine.start("factory worker tcp://HEAD:8786 --workers 2")
-    machine.succeeds("factory build --range 1:+10 --out relative --scheduler tcp://HEAD:8786")
-    assert verify(machine.folder / "relative").ok
 
     switch.write_text("wait")
     job = start_factory(*command, env=ENVIRONMENT)
