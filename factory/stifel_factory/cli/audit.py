@@ -34,5 +34,5 @@ def command(as_json: bool, **arguments: Any) -> int:
     from stifel_factory.evaluation.auditing import audit
 
     result = audit.run_audit(**arguments)
-    common.report(as_json, audit.as_json(result), result.lines())
+    common.report(as_json, audit.audit_as_json(result), result.lines())
     return int(result.verdict == "refuted")

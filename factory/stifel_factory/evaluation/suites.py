@@ -32,7 +32,7 @@ class LengthSuite(Suite):
 def suites_for(options: SuiteOptions, recipe: Recipe | None) -> tuple[Task, list[Suite]]:
     """`recipe` is that of the model's training, if it has had one."""
     if options.lengths is not None:
-        suites = _by_length(options, _read_lengths(options.lengths), recipe)
+        suites = _by_length(options, read_lengths(options.lengths), recipe)
         return find_task(suites[0].recipe.task), suites
     task = next(iter(tasks_with(Scaled).values()))
     if not (suites := task.suites_by_scale(options, recipe)):
@@ -76,7 +76,7 @@ def _source(
     )
 
 
-def _read_lengths(given: str) -> list[int]:
+def read_lengths(given: str) -> list[int]:
     """Numbers and RANGEs."""
     too_many = UsageError(f"Give from 1 to {_MAX_LENGTHS:,} lengths.")
     lengths: list[int] = []

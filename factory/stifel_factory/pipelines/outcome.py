@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any, cast
 
@@ -9,14 +10,17 @@ from pydantic import TypeAdapter
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.dataset import Dataset
+from stifel_factory.evaluation.auditing.audit import AuditOptions, audit_as_json, run_audit
 from stifel_factory.evaluation.explain import explanation
 from stifel_factory.evaluation.model import Model
+from stifel_factory.evaluation.suites import read_lengths
 from stifel_factory.models.custom.presets import names_a_class
 from stifel_factory.models.folder import ModelFolder
 from stifel_factory.models.preset import Preset
 from stifel_factory.models.registry import preset_of
-from stifel_factory.tasks.base.capabilities import Reported
+from stifel_factory.tasks.base.capabilities import Reported, Scaled, tasks_with
 from stifel_factory.tasks.base.predictor import Inspectable
+from stifel_factory.tasks.base.registry import loaded_generator
 from stifel_factory.tasks.base.report import Outcome
 from stifel_factory.tasks.base.scores import Json, Scores, as_json
 from stifel_factory.tasks.base.suites import SuiteScores
@@ -59,13 +63,39 @@ def training_metadata(folder: ModelFolder, preset: Preset | None) -> dict[str, A
     return metadata | {"curve": curve}
 
 
-def explained(model: Model, data: Dataset | None, label: str | None) -> Json:
+def _explained(model: Model, data: Dataset | None, arguments: Json) -> Json:
     """As `explain` gives it, with its `lines`. If there is no explanation, they say why."""
     try:
-        metadata, lines = explanation(model, data.folder.path if data else None, label)
+        metadata, lines = explanation(
+            model, data.folder.path if data else None, arguments.get("label")
+        )
     except UsageError as error:
         metadata, lines = {}, [str(error)]
     return {**metadata, "lines": lines}
+
+
+def _audited(model: Model, data: Dataset | None, arguments: Json) -> Json:
+    """Audit the model on the lengths that an evaluation scores, or else on its own domain."""
+    given = {name: arguments[name] for name in arguments.keys() & AuditOptions.model_fields.keys()}
+    if "lengths" in given:
+        lengths = read_lengths(given["lengths"])
+        given["lengths"] = min(lengths), max(lengths) + 1
+    if not (model.task or "generator" in given):  # a function or a language model
+        task = data.task if data else next(iter(tasks_with(Scaled).values()))
+        model = replace(model, task=task.name)
+        if data and not isinstance(task, Scaled):
+            generator = loaded_generator(recipe := data.spec.recipe)
+            former = generator.former_defaults() if generator else {}
+            given |= {"generator": recipe.generator, "options": former | recipe.options}
+    try:
+        result = run_audit(model, **given | {"samples": None})
+    except UsageError as error:
+        return {"verdict": None, "lines": [str(error)]}
+    return {**audit_as_json(result), "smallest": result.smallest, "lines": result.lines()}
+
+
+FOUND_ON_REQUEST = {"explain": _explained, "audit": _audited}
+"""The views that cost more questions to a model. Each is found when it is first shown."""
 
 
 def artifacts(model: Model, data: Dataset | None) -> dict[str, Any]:

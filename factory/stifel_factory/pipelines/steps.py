@@ -42,7 +42,12 @@ from stifel_factory.pipelines.jobs import (
     Trial,
     user_code_of,
 )
-from stifel_factory.pipelines.outcome import artifacts, explained, training_metadata, typed_scores
+from stifel_factory.pipelines.outcome import (
+    FOUND_ON_REQUEST,
+    artifacts,
+    training_metadata,
+    typed_scores,
+)
 from stifel_factory.pipelines.runfile import naming
 from stifel_factory.pipelines.study import Study
 from stifel_factory.shards.digest import content_digest
@@ -238,12 +243,13 @@ class Steps:
         self, section: Section, trial: Trial, path: Path, found: dict[str, Any]
     ) -> Outcome:
         job, model = trial.model, self._model(trial.model)
-        if "explain" in (section.evaluation.show or ()) and "explain" not in found["exhibits"]:
-            with naming(_title("evaluation", section.name, job.name, trial.variant)):
-                data = self._datasets[trial.data] if trial.data else None
-                loaded = load_model(model, device=self._device)
-                found["exhibits"]["explain"] = explained(loaded, data, section.evaluation.label)
-                _store(path, found)
+        data, shown = self._datasets[trial.data] if trial.data else None, section.evaluation.show
+        for name, find in FOUND_ON_REQUEST.items():
+            if name in (shown or ()) and name not in found["exhibits"]:
+                with naming(_title("evaluation", section.name, job.name, trial.variant)):
+                    loaded = load_model(model, device=self._device)
+                    found["exhibits"][name] = find(loaded, data, section.arguments_for(job))
+                    _store(path, found)
         preset = job.source.preset if isinstance(job.source, TrainingJob) else None
         metadata = None
         if isinstance(model, Path):

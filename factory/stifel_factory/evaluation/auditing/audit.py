@@ -40,6 +40,8 @@ _QUERIES_A_FURTHER_FAILURE = 1000
 
 
 def _read_lengths(given: Any) -> str | None:
+    if isinstance(given, list) or (isinstance(given, str) and "," in given):
+        raise ValueError("give one length, or a RANGE such as 1:21")
     if isinstance(given, int) or (isinstance(given, str) and ":" not in given):
         given = f"{given}:+1"
     return None if given is None else str(parse_range(given, lowest=0))
@@ -63,10 +65,10 @@ def audit(model: ModelLike, **arguments: Any) -> Json:
 
     The other arguments are the options of `factory audit`, with `options` for its --set.
     """
-    return as_json(run_audit(model, **arguments))
+    return audit_as_json(run_audit(model, **arguments))
 
 
-def as_json(result: AuditResult) -> Json:
+def audit_as_json(result: AuditResult) -> Json:
     return {name: value for name, value in asdict(result).items() if name != "inputs"}
 
 
@@ -102,8 +104,8 @@ class _Audit:
         predictor = self._predictor(model, domain)
         self._proof = predictor.prove(domain) if isinstance(predictor, Provable) else None
         is_named = bool(options.lengths or options.options)
-        if self._proof and self._proof.lengths and not is_named:
-            domain = self._task.domain(replace(request, lengths=self._proof.lengths))
+        if self._proof and self._proof.short_inputs and (self._proof.covers or not is_named):
+            domain = self._proof.short_inputs
         context = ScoringContext(domain.recipe, self._label, model.reading_for(self._task))
         grader = grader_for(self._task, context)
         self._asker = Asker(self._task, domain, predictor, grader, budget)

@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stifel_factory.core.ranges import RowRange
 from stifel_factory.models.cell.long_multiplication import REACHABLE, Verdicts
 from stifel_factory.tasks.base.domain import MARGIN, Domain, Proof
 from stifel_factory.tasks.triples.domain import TripleDomain
+
+_SHORT_LENGTHS = RowRange(1, 61)
 
 
 def prove_steps(logits: NDArray[Any], right: NDArray[Any], domain: Domain[Any]) -> Proof | None:
@@ -32,4 +35,5 @@ def prove_steps(logits: NDArray[Any], right: NDArray[Any], domain: Domain[Any]) 
         f"{domain.label} of every triple of positive whole numbers, at every length.",
         f"All {len(leads):,} steps that its wired loop can take are right. The right logit leads "
         f"by at least {leads.min():.2f}, where {MARGIN} is required.",
+        short_inputs=TripleDomain(domain.label, _SHORT_LENGTHS),
     )

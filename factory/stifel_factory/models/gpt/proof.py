@@ -22,10 +22,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stifel_factory.core.progress import Progress
-from stifel_factory.core.ranges import RowRange
 from stifel_factory.models.gpt.settings import MAX_WINDOWED_LINE, GptSettings
 from stifel_factory.models.text.profile import CorpusProfile
 from stifel_factory.models.text.tokenizer import END
+from stifel_factory.tasks.arithmetic.addition import Addition
 from stifel_factory.tasks.arithmetic.domain import Pair, PairDomain
 from stifel_factory.tasks.arithmetic.longhand import LonghandFormat
 from stifel_factory.tasks.base.domain import MARGIN, Domain, Proof
@@ -38,7 +38,7 @@ _VIEWS_AT_ONCE = 2000
 _RECHECKED = 8  # views of each batch, in float64
 _ROUNDING_FACTOR = 100
 _SUSPECTS = 200
-_SEARCHED_LENGTHS = RowRange(1, 21)
+_SHORT_SUMS = {"lengths": "1:13"}
 
 
 class Place(NamedTuple):
@@ -131,6 +131,7 @@ class Prover:
                 if doubtful >= _SUSPECTS:
                     break
         least, margin = worst[0][0], max(MARGIN, _ROUNDING_FACTOR * rounding)
+        short = PairDomain(Addition.configure(_SHORT_SUMS))
         if least >= margin:
             return Proof(
                 "Every sum of two whole numbers without a sign, at every length that fits the "
@@ -138,6 +139,7 @@ class Prover:
                 f"It writes the right token in all {total:,} views that it can have of a sum, so "
                 f"by induction in every sum. The right logit leads by at least {least:.2f}, where "
                 f"{margin:.2g} is required; rounding moved a lead by up to {rounding:.1g}.",
+                short_inputs=short,
             )
         cause = (
             f"in {doubtful:,} of {tried:,} views tried, the right token does not lead by {MARGIN}"
@@ -145,7 +147,7 @@ class Prover:
             else f"its least lead, {least:.2g}, is too near to rounding errors of {rounding:.1g}"
         )
         suspects = tuple(pair for lead, pair in worst if lead < margin)
-        return Proof(None, f"There is no proof: {cause}.", suspects, _SEARCHED_LENGTHS)
+        return Proof(None, f"There is no proof: {cause}.", suspects, short)
 
     def places(self) -> list[Place]:
         """Return places whose views together are all that can occur in a sum of any length."""

@@ -218,6 +218,18 @@ def explanations(section: Section, outcomes: list[Outcome]) -> list[Listing]:
     return [Listing("What each model has learned, with its first seed", texts)]
 
 
+def audits(section: Section, outcomes: list[Outcome]) -> list[Listing]:
+    def of_seed(outcome: Outcome) -> str:
+        audit, seed = outcome.artifacts["audit"], (outcome.training or {}).get("seed")
+        return f"With seed {seed}: {audit['verdict']}. {audit.get('smallest') or ''}"
+
+    texts = {
+        title: [*first.artifacts["audit"]["lines"], *map(of_seed, others)]
+        for title, (first, *others) in grouped(outcomes).items()
+    }
+    return [Listing("The audit of each model", texts)]
+
+
 def failures(section: Section, outcomes: list[Outcome]) -> list[Listing]:
     texts = {
         title: list(map(failure_line, first.failures)) or ["None."]

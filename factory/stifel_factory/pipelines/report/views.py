@@ -8,6 +8,7 @@ from stifel_factory.core.errors import UsageError, unknown
 from stifel_factory.pipelines.jobs import Section
 from stifel_factory.pipelines.report import figures, tables
 from stifel_factory.tasks.base.capabilities import Explainable, Reported, tasks_with
+from stifel_factory.tasks.base.domain import Auditable
 from stifel_factory.tasks.base.formatting import percent
 from stifel_factory.tasks.base.report import FigureData, Outcome, TaskFigure
 from stifel_factory.tasks.text.task import CorpusTask
@@ -67,6 +68,11 @@ VIEWS = {
         f"{' or '.join(tasks_with(Explainable))} data",
         lambda section: isinstance(section.task, Explainable),
     ),
+    "audit": View(
+        (tables.audits,),
+        f"{' or '.join(tasks_with(Auditable))} data",
+        lambda section: isinstance(section.task, Auditable),
+    ),
     "curves": View((figures.curves,)),
     "watched": View(
         (figures.watched,), "a model with `watch`", lambda section: bool(section.watched)
@@ -75,7 +81,7 @@ VIEWS = {
     "samples": _of_a_corpus(tables.samples),
     "failures": _of_a_corpus(tables.failures),
 }
-_ON_REQUEST = ("seeds", "explain")
+_ON_REQUEST = ("seeds", "explain", "audit")
 _FOR_SWEEPS = ("sweep", "watched")
 
 

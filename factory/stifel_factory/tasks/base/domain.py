@@ -147,8 +147,9 @@ class Proof(NamedTuple):
     """How it was proved, or why it was not."""
     suspects: tuple[Any, ...] = ()
     """Inputs on which the proof broke down."""
-    lengths: RowRange | None = None
-    """The lengths to search in its place, where the user has named none."""
+    short_inputs: Domain[Any] | None = None
+    """A part of what the proof is about that has all its cases. It is the place to check a proof,
+    and to search after a failed one unless the user has named a domain."""
 
 
 @runtime_checkable

@@ -30,8 +30,8 @@ class TreeDomain(Domain[Expression]):
         first, last = map(self._language.format, (leaves.start, leaves.stop - 1))
         values = f"{first} and {last}" if leaves.stop - leaves.start == 2 else f"{first} to {last}"
         self.description = (
-            f"Every expression of {' '.join(operators)} on {values} that has a value, with "
-            f"parentheses nested {span_text(depths[0], depths[-1])} deep."
+            f"Every expression of {' '.join(operators)} on {values}, with parentheses nested "
+            f"{span_text(depths[0], depths[-1])} deep{', except divisions by 0' * ('/' in operators)}."
         )
 
     def row(self, given: Expression) -> Row | None:

@@ -56,7 +56,7 @@ def probe(accepts: Accepts, scale: int, known: Sequence[list[Triple]] = ()) -> l
 
 
 def moved_by_moduli(rows: Sequence[Triple], digits: int) -> list[Triple]:
-    """Move one side of true rows by a product of primes, or by a high power of 2 or of 10."""
+    """Move one side of true rows by a product of primes, or by a high power of 10."""
     distances = [10**digits, *products_of_primes(digits)[:_PRODUCTS]]
     moves = product(distances, ((1, 0, 0), (0, 1, 0), (0, 0, 1)))
     return [
