@@ -1,74 +1,143 @@
-"""Shuffled batches against Hugging Face `datasets`, and the trees' speed. About five minutes."""
+"""The documented DataLoader recipe against Hugging Face `datasets` and litData, on the same files.
 
+    python benchmarks/streaming.py [loaders|trees] [SHARDS] [REPEATS]
+
+`loaders` takes about two minutes. litData would bring in a CUDA build of torch, so install it with
+`pip install --no-deps litdata tifffile obstore lightning-utilities`. `trees` times `train gbdt`
+against the study's loop, in about four minutes.
+"""
+
+import multiprocessing
 import os
+import resource
+import shutil
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from itertools import islice
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from torch.utils.data import DataLoader
 
 from harness import FACTORY, Case, race
 from stifel_factory import build, open_dataset
 
 BATCH_ROWS = 1024
-BATCHES = 3000
+COLUMNS = ("a", "b", "c", "n", "attack", "is_stifel", "is_pythagorean")
 NEAR_A_BILLION = 10**9
 
-
-def ours(folder: Path, lists: bool) -> Iterable[Any]:
-    batches = open_dataset(folder).batches(BATCH_ROWS, shuffle=True)
-    return (batch.to_pydict() for batch in batches) if lists else batches
+Reader = Callable[[Path], Iterable[Any]]
 
 
-def hugging_face(folder: Path, lists: bool) -> Iterable[Any]:
-    os.environ["HF_HUB_OFFLINE"] = "1"
+def ours(folder: Path, workers: int) -> Iterable[Any]:
+    rows = open_dataset(folder).torch(batch_size=BATCH_ROWS, shuffle=True)
+    return DataLoader(rows, batch_size=None, num_workers=workers)
+
+
+def hugging_face(folder: Path) -> Iterable[Any]:
+    """Its quickest way to dicts of lists, which is without a DataLoader."""
     from datasets import load_dataset
 
     files = [str(file) for file in sorted(folder.glob("data/*.parquet"))]
     rows = load_dataset("parquet", data_files=files, split="train", streaming=True)
-    rows = rows.shuffle(seed=0, buffer_size=100_000)
-    return (rows if lists else rows.with_format("arrow")).iter(BATCH_ROWS)
+    return rows.shuffle(seed=0, buffer_size=100_000).iter(BATCH_ROWS)
 
 
-def rows_a_second(
-    reader: Callable[[Path, bool], Iterable[Any]], folder: Path, lists: bool
-) -> float:
-    """Both readers hand over the same thing: an Arrow table, or a dict of Python lists."""
-    batches = reader(folder, lists)
-    began = time.perf_counter()
-    rows = sum(len(batch["a"]) for batch in islice(batches, BATCHES))
-    return rows / (time.perf_counter() - began)
+def lit_data(folder: Path, workers: int) -> Iterable[Any]:
+    import litdata
+    from litdata.streaming.item_loader import ParquetLoader
+
+    files = folder.with_name("litdata")  # it writes its index beside the shards
+    if not files.exists():
+        litdata.index_parquet_dataset(shutil.copytree(folder / "data", files).as_posix())
+    rows = litdata.StreamingDataset(str(files), item_loader=ParquetLoader(), shuffle=True)
+    context = "spawn" if workers else None  # it refuses to fork
+    return litdata.StreamingDataLoader(
+        rows, batch_size=BATCH_ROWS, num_workers=workers, multiprocessing_context=context
+    )
 
 
-def main(scratch: Path) -> None:
-    def hnd(shards: int) -> Path:
-        rows = (NEAR_A_BILLION, NEAR_A_BILLION + shards * 100_000)
-        return build("hnd", rows, scratch / f"hnd-{shards}").path
+class Speed(NamedTuple):
+    rows_a_second: float
+    rows_a_processor_second: float
+    peak_megabytes: float
+    """Of the process that takes the batches."""
 
-    def trees(data: Path, *flags: str) -> Case:
+
+def read_an_epoch(reader: Reader, folder: Path, is_peer: bool) -> Speed:
+    """Every column is used. A peer's clock starts only at its first batch, ours before it."""
+    batches = reader(folder)
+    if is_peer:
+        rest = (batch for batch in batches)
+        batches = chain([next(rest)], rest)
+    began, spent = time.perf_counter(), sum(os.times()[:4])
+    rows = sum(len(batch[name]) for batch in batches for name in COLUMNS) / len(COLUMNS)
+    seconds, spent = time.perf_counter() - began, sum(os.times()[:4]) - spent
+    assert rows == open_dataset(folder).rows, rows
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return Speed(rows / seconds, rows / spent, peak / (1e6 if sys.platform == "darwin" else 1e3))
+
+
+def in_a_new_process(*case: Any) -> Speed:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+        return process.submit(read_an_epoch, *case).result()
+
+
+def hnd(scratch: Path, shards: int) -> Path:
+    rows = (NEAR_A_BILLION, NEAR_A_BILLION + shards * 100_000)
+    return build("hnd", rows, scratch / f"hnd-{shards}", workers=2).path
+
+
+def loaders(scratch: Path, shards: int = 12, repeats: int = 3) -> None:
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    import datasets  # noqa: F401 (once, and not in every forked process)
+
+    small, large = hnd(scratch, shards), hnd(scratch, 10 * shards)
+    recipe = partial(ours, workers=0)
+    own = {"the recipe": recipe, "the recipe, 2 workers": partial(ours, workers=2)}
+    peers = {"datasets": hugging_face, "litData, 2 workers": partial(lit_data, workers=2)}
+    cases = {name: (reader, small, name in peers) for name, reader in (own | peers).items()}
+    cases["the recipe, ten times the shards"] = recipe, large, False
+    rounds = [[in_a_new_process(*case) for case in cases.values()] for _ in range(repeats)]
+    print("| reader | rows a second | least to most | rows a processor second | peak MB |")
+    print("|---|---|---|---|---|")
+    medians = {}
+    for name, speeds in zip(cases, zip(*rounds, strict=True), strict=True):
+        rates, by_processor, peaks = zip(*speeds, strict=True)
+        medians[name] = statistics.median(rates)
+        print(
+            f"| {name} | {medians[name]:,.0f} | {min(rates):,.0f} to {max(rates):,.0f} "
+            f"| {statistics.median(by_processor):,.0f} | {max(peaks):.0f} |"
+        )
+    for name in own:
+        print(f"{name}: {medians[name] / max(map(medians.get, peers)):.1f}× the faster peer")
+
+
+def trees(scratch: Path, shards: int = 10, repeats: int = 3) -> None:
+    def training(data: Path, *flags: str) -> Case:
         out = scratch / "model"
         return Case([*FACTORY, "train", "gbdt", data, "--out", out, *flags], out)
 
-    small, large = hnd(10), hnd(100)
-    for form, lists in (("Arrow", False), ("lists", True)):
-        rates = [[rows_a_second(r, large, lists) for r in (ours, hugging_face)] for _ in range(3)]
-        mine, theirs = map(statistics.median, zip(*rates, strict=True))
-        print(f"{form}: {mine:,.0f} rows/s, datasets {theirs:,.0f}: {mine / theirs:.1f}×\n")
-
+    small, large = hnd(scratch, shards), hnd(scratch, 10 * shards)
     cases = {
-        f"{kind}, 100 shards": trees(large, f"--set=features={kind}")
-        for kind in ("exact", "float64", "raw")
+        kind: training(large, f"--set=features={kind}") for kind in ("exact", "float64", "raw")
     }
-    timings = race(cases | {"exact, 10 shards": trees(small)}, repeats=3)
-    timings |= race({"paper, 100 shards": trees(large, "--preset=paper")}, repeats=1)
-    default = timings["exact, 100 shards"].seconds
-    print(f"\ndefault: {10**7 / default:,.0f} rows/s")
-    print(f"paper over default: {timings['paper, 100 shards'].seconds / default:.1f}×")
-    print(f"100 shards over 10: {default / timings['exact, 10 shards'].seconds:.1f}×")
+    timings = race(cases | {"exact, a tenth of the shards": training(small)}, repeats)
+    timings |= race({"paper": training(large, "--preset=paper")}, repeats=1)
+    default = timings["exact"].seconds
+    print(f"\ndefault: {shards * 10**6 / default:,.0f} rows/s")
+    print(f"paper over default: {timings['paper'].seconds / default:.1f}×")
+    print(f"ten times the shards: {default / timings['exact, a tenth of the shards'].seconds:.1f}×")
 
 
 if __name__ == "__main__":
+    modes, (mode, *sizes) = {"loaders": loaders, "trees": trees}, sys.argv[1:] or ["loaders"]
+    if mode not in modes:
+        raise SystemExit(__doc__)
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder))
+        modes[mode](Path(folder), *map(int, sizes))
