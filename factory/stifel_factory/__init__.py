@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from stifel_factory.evaluation.grader import grader
     from stifel_factory.evaluation.loading import load_model
     from stifel_factory.evaluation.predict import predict
+    from stifel_factory.evaluation.reward import reward
     from stifel_factory.jobs.build import build
     from stifel_factory.jobs.export import export
     from stifel_factory.jobs.importing.job import import_file
@@ -68,6 +69,7 @@ __all__ = [
     "open_dataset",
     "predict",
     "register",
+    "reward",
     "run",
     "train",
     "triples",
@@ -90,6 +92,7 @@ _HOMES = {
     "audit": "evaluation.auditing.audit",
     "explain": "evaluation.explain",
     "grader": "evaluation.grader",
+    "reward": "evaluation.reward",
     "predict": "evaluation.predict",
     "load_model": "evaluation.loading",
     "train": "models.train",

@@ -20,6 +20,7 @@ each_case = pytest.mark.parametrize(
     "case", GOLDEN, ids=lambda case: f"{case['generator']}-{case['range']}-{case['options']}"
 )
 BUILT_IN = {n: kind for n, kind in generators().items() if "stifel_factory" in kind.__module__}
+del BUILT_IN["reasoning-gym"]  # its rows are those of a version of that library
 for case in GOLDEN:  # as in a recipe, an option that is left out has the default that it first had
     case["options"] = BUILT_IN[case["generator"]].former_defaults() | case["options"]
 

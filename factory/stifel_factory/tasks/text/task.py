@@ -32,6 +32,7 @@ from stifel_factory.tasks.text.grader import TextGrader, Value, score_function
 from stifel_factory.tasks.text.lines import LineFormat
 from stifel_factory.tasks.text.modular import Modular
 from stifel_factory.tasks.text.reading import RATIONALS, Notation, find_answer
+from stifel_factory.tasks.text.reasoning_gym import ReasoningGym
 from stifel_factory.tasks.text.scores import CorpusAggregator, CorpusScores
 from stifel_factory.tasks.text.twins import GeneratorWithTwins
 from stifel_factory.tasks.text.values import result_of
@@ -177,7 +178,7 @@ class PlainLines(CorpusTask):
 
 class TextTask(PlainLines):
     name = "text"
-    generators = (Modular, Gcd, Algorithms)
+    generators = (Modular, Gcd, Algorithms, ReasoningGym)
 
 
 def corpus_task(name: str) -> CorpusTask:

@@ -1,0 +1,88 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from stifel_factory import UsageError, build, open_dataset, reward
+from support import code_blocks
+
+
+def chat(role, content):
+    return [{"role": "system", "content": "Give 1 number."}, {"role": role, "content": content}]
+
+
+def test_completions_are_read_and_graded_as_in_eval(built):
+    data = built("math", "1:+250")
+    rows = open_dataset(data).shard(0).slice(0, 3).to_pydict()
+    right = [int(answer) for answer in rows["answer"]]
+    replies = [f"<think>7</think>The answer is **{right[0]}**.", str(right[1] + 1), "No idea."]
+    assert reward(data)(replies, **rows) == [1, 0, 0]
+    assert reward(data, "whole")(replies, **rows) == [0, 0, 0]
+
+    prompts = [chat("user", prompt) for prompt in rows.pop("prompt")]
+    parts = [[{"type": "text", "text": str(right[0])}], str(right[1]), None]
+    chats = [chat("assistant", content) for content in parts]
+    assert reward(data)(completions=chats, prompts=prompts, trainer_state=1, **rows) == [1, 1, 0]
+    with pytest.raises(UsageError, match="no column answer"):
+        reward(data)(replies, prompts=prompts)
+    with pytest.raises(UsageError, match="a value for each completion"):
+        reward(data)(replies[:2], prompts=prompts, **rows)
+
+
+def test_a_label_is_rewarded_too(built):
+    data = built("hnd", "1:+5k")
+    rows = open_dataset(data).shard(0).slice(0, 20).to_pydict()
+    assert reward(data)(["Yes."] * 20, **rows) == rows["is_stifel"]
+
+
+def save_a_tiny_model(folder):
+    import tokenizers
+    import transformers
+
+    vocabulary = {symbol: number for number, symbol in enumerate(["<end>", *"0123456789+=:"])}
+    characters = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    characters.decoder = tokenizers.decoders.Fuse()
+    turn = "{{ m.content }}{{ ':' if m.role == 'user' else '<end>' }}"
+    template = "{% for m in messages %}" + turn + "{% endfor %}"
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=characters, eos_token="<end>", pad_token="<end>", chat_template=template
+    ).save_pretrained(folder)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(
+        vocab_size=len(vocabulary), num_attention_heads=2, eos_token_id=0, **sizes
+    )
+    transformers.set_seed(0)
+    transformers.LlamaForCausalLM(config).save_pretrained(folder)
+
+
+ON_THE_CPU = """
+import functools, trl
+trl.SFTConfig = functools.partial(trl.SFTConfig, use_cpu=True, bf16=False)
+trl.GRPOConfig = functools.partial(
+    trl.GRPOConfig, use_cpu=True, bf16=False, per_device_train_batch_size=256, logging_steps=1
+)
+"""
+REPORT = """
+import json
+print(json.dumps([tuning.state.log_history, learning.state.log_history]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.heavy
+def test_trl_runs_the_documented_recipe(tmp_path, monkeypatch):
+    pytest.importorskip("trl")
+    save_a_tiny_model(tmp_path / "my-model")
+    # With sums of single digits, even random replies are sometimes right.
+    build("addition", out=tmp_path / "shards/addition", options={"digits": 1, "splits": "100"})
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
+    script = ON_THE_CPU + code_blocks("docs/trainers.md")[-1] + REPORT
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    tuning, learning = json.loads(done.stdout.splitlines()[-1])
+    assert (tuning[-1]["step"], learning[-1]["step"]) == (3, 3)
+    assert 0 < tuning[-1]["train_loss"] < 3
+    rewarded = [line for line in learning[:-1] if line["reward"] > 0]
+    assert rewarded
+    assert all(line["reward"] < 0.5 and line["grad_norm"] > 0 for line in rewarded)
