@@ -29,9 +29,10 @@ class TreeDomain(Domain[Expression]):
         self.recipe = generator.recipe
         first, last = map(self._language.format, (leaves.start, leaves.stop - 1))
         values = f"{first} and {last}" if leaves.stop - leaves.start == 2 else f"{first} to {last}"
+        exception = ", except divisions by 0" * ("/" in operators)
         self.description = (
             f"Every expression of {' '.join(operators)} on {values}, with parentheses nested "
-            f"{span_text(depths[0], depths[-1])} deep{', except divisions by 0' * ('/' in operators)}."
+            f"{span_text(depths[0], depths[-1])} deep{exception}."
         )
 
     def row(self, given: Expression) -> Row | None:

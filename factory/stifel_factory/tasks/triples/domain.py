@@ -118,7 +118,7 @@ class TripleDomain(Domain[Triple | None]):
             least = min(side for side, moves in zip(given, direction, strict=True) if moves)
             for simpler in simpler_numbers(least):
                 yield _shifted(given, [(simpler - least) * moves for moves in direction])
-        yield from permutations(given)  # type: ignore[misc]
+        yield from permutations(given)
 
     def mutate(self, given: Triple | None, rng: Rng) -> Triple:
         assert given
