@@ -1,4 +1,4 @@
-"""Checked shards in a given order, of which the next are fetched while the last is used."""
+"""Fetches checked shards in a given order, reading ahead in threads."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -18,7 +18,7 @@ AHEAD_BYTES = 2**28
 """The most decoded text that is read ahead as shards, and again as pools."""
 REQUESTS_AT_ONCE = 16
 
-_SAMPLE_ROWS = 100  # in which the splits of a corpus all take their turn
+_SAMPLE_ROWS = 100  # enough to hold rows of each split of a corpus
 
 
 class Fetcher:
@@ -33,7 +33,7 @@ class Fetcher:
         return ahead(self._fetch, ordinals, self._threads, self._depth)
 
     def row_counts(self) -> Iterator[int]:
-        """Of the split in every shard."""
+        """Count the split's rows in each shard."""
         return ahead(self._count, range(self._dataset.shard_count), self._threads, self._depth)
 
     def sample(self, ordinal: int) -> pa.Table | None:
@@ -62,7 +62,7 @@ class Fetcher:
         return len(self._fetch(ordinal))
 
     def _peek(self, ordinal: int, rows: int, columns: list[str] | None = None) -> pa.Table | None:
-        """A part of a stored shard. It cannot be checked, so it is only measured, never used."""
+        """Read part of a stored shard. It cannot be checked, so its rows are never handed on."""
         try:
             content = self._dataset.folder.read_shard(ordinal)
             file = pq.ParquetFile(pa.BufferReader(content))

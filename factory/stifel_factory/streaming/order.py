@@ -1,4 +1,4 @@
-"""What the stream asks of an order of the rows."""
+"""The interface of the two row orders, with and without partitions."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
@@ -15,14 +15,14 @@ class GlobalBatch(NamedTuple):
     batch: pa.Table | None
     """This rank's share, or None in another worker's turn."""
     rows: int
-    """Over all ranks."""
+    """The step's rows, over all ranks."""
     after: Place | None
-    """None after an epoch's last step."""
+    """The place after this step, or None if it is the last of its epoch."""
 
 
 class RowOrder(Protocol):
     place_keys: tuple[str, ...]
-    """What a position calls the numbers of a place."""
+    """The keys under which a position stores the numbers of a place."""
 
     def steps(self, epoch: int, start: Place, turns: range) -> Iterator[GlobalBatch]:
         """The rest of an epoch. Counted from 0, the steps in `turns` come with their batch."""

@@ -78,7 +78,7 @@ class _Placed(NamedTuple):
 
 
 class _Deal:
-    """Shards go round the partitions whole while they fit. The rest are cut to fill them up."""
+    """Deals whole shards to the partitions while they fit, and cuts the rest to fill them up."""
 
     def __init__(
         self, epoch: int, reader: PoolReader, counts: NDArray[np.int64], partitions: int
@@ -129,7 +129,7 @@ class _Deal:
 
 
 class _HeldPools:
-    """The current pool of each of a reader's own partitions, given with their rows read so far."""
+    """The current pool of each of a reader's partitions. `own` has the rows read from each."""
 
     def __init__(self, deal: _Deal, reader: PoolReader, own: dict[int, int]) -> None:
         self._deal, self._reader = deal, reader
@@ -161,7 +161,7 @@ class _HeldPools:
         return held[0]
 
     def _borrow(self, partition: int, row: int) -> tuple[_Placed, Rows]:
-        """From another reader's partition, to finish a round begun under other arguments."""
+        """Read another reader's pool, to finish a round that began with other arguments."""
         placed = next(self._deal.pools(partition, row))
         if self._borrowed is None or self._borrowed[0] != placed:
             self._borrowed = placed, next(self._reader.read([placed.pool]))

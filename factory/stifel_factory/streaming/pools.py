@@ -1,4 +1,4 @@
-"""A pool is the few shards whose rows are shuffled together. Here they are read into memory."""
+"""Reads pools into memory. A pool is a few shards whose rows are shuffled together."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Part(NamedTuple):
 class Pool(NamedTuple):
     parts: Sequence[Part]
     name: tuple[int, ...]
-    """With the seed, it decides the order of the rows."""
+    """Identifies the pool. Together with the seed, it decides the order of its rows."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Rows:
         return joined(taken).take(np.searchsorted(ascending, self.order))
 
     def copied(self) -> "Rows":
-        """The same rows, which no longer keep their pool in memory."""
+        """A copy of these rows, so that their pool can be freed."""
         return Rows([self.table()], np.arange(len(self)))
 
 
@@ -115,7 +115,7 @@ class PoolReader:
         yield from iter(in_background.__next__, None)
 
     def _load(self, pools: Iterable[Pool], held: int) -> Iterator[Rows]:
-        """A shard that several pools share is fetched once."""
+        """Load each pool. A shard that several pools share is fetched only once."""
         kept = dict(self._for_all_epochs)
         pools, further = tee(pools)
         fetched = self._fetcher.tables(_ordinals_to_fetch(further, set(kept)))
@@ -163,7 +163,7 @@ class PoolReader:
         return table.select(list(self._options.columns)) if self._options.columns else table
 
     def _row_bytes(self, ordinal: int) -> float:
-        """About what the stream keeps for each row of the dataset. Zero if that is not known."""
+        """Estimate the bytes kept for each row of the dataset. Zero if that is not known."""
         if self._sampled_row_bytes is None:
             self._sampled_row_bytes, split = 0, self._selection.split
             worth_a_look = self._dataset.shard_count > 1 and not self._dataset.is_followed

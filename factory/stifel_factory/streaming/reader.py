@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 
 class StreamingDataset(Dataset):
+    """A dataset that can be read in shuffled, resumable batches."""
+
     def batches(self, batch_size: int = 1024, split: str | None = None, **options: Any) -> Stream:
         """An iterator of Arrow tables. The other arguments are the fields of `StreamOptions`."""
         return Stream(self._select(split), StreamOptions(batch_size=batch_size, **options))
@@ -46,7 +48,7 @@ class StreamingDataset(Dataset):
     def partitions_for(
         self, world_size: int, split: str | None = None, position: Mapping[str, Any] | None = None
     ) -> int | None:
-        """A sound `partitions` for `batches` on so many ranks, or None where they would not help.
+        """Choose `partitions` for `batches` on this many ranks. None where they would not help.
 
         A position keeps the partitions that it was saved with, or their absence.
         """
@@ -65,12 +67,12 @@ class StreamingDataset(Dataset):
 
     @cached_property
     def _selections(self) -> dict[str | None, Selection]:
-        """They are kept, because counting their rows may mean reading every shard."""
+        """Each split's selection is kept, because counting its rows may read every shard."""
         return {}
 
 
 class FollowedDataset(StreamingDataset):
-    """Waits for each shard until the build has recorded it."""
+    """A dataset whose build may still be running. Reading a shard waits until it is recorded."""
 
     is_followed = True
 
@@ -87,7 +89,7 @@ class FollowedDataset(StreamingDataset):
 
     @property
     def identity(self) -> tuple[RowRange, str]:
-        """Of the rows read so far: the digest that a build of just those would have."""
+        """The range of the rows read so far, and the digest that a build of them would have."""
         read = takewhile(self._is_built, range(max(1, self._shards_read)))
         entries = [self._entries[ordinal] for ordinal in read]
         rows = RowRange(self.spec.range.start, self.spec.range.shard(len(entries) - 1).stop)
@@ -114,19 +116,15 @@ class FollowedDataset(StreamingDataset):
 
     def _is_built(self, ordinal: int) -> bool:
         """Wait until the shard is recorded, or the build has finished without it."""
-
-        def settled() -> bool:
-            return ordinal in self._entries or ordinal >= self.shard_count
-
-        def look() -> bool | None:
-            if not settled():
-                self._look()
-            return settled() or None
-
-        self._wait(f"shard {ordinal}", look)
+        if not self._is_settled(ordinal):
+            self._wait(f"shard {ordinal}", lambda: self._look_for(ordinal))
         return ordinal < self.shard_count
 
-    def _look(self) -> None:
+    def _is_settled(self, ordinal: int) -> bool:
+        return ordinal in self._entries or ordinal >= self.shard_count
+
+    def _look_for(self, ordinal: int) -> bool:
+        """Read what the build has recorded since the last look."""
         if building := self.folder.spec():
             self._learn(self.folder.recorded(self._records_read))
             # If a wider build has begun, the one that we follow has left its shards in a manifest.
@@ -140,20 +138,22 @@ class FollowedDataset(StreamingDataset):
                 # In place, because `for_workers` may have handed the reader out.
                 self._reader.spec = Spec.of(self.spec.recipe, manifest.range, self.spec.storage)
             self._learn(dict(enumerate(manifest.shards)))
+        return self._is_settled(ordinal)
 
     def _learn(self, entries: dict[int, Entry]) -> None:
         stored = self.spec.storage == "stored"
         for ordinal, entry in entries.items():
             due = self.spec.range.shard(ordinal).rows
-            # Not an entry that the build is about to replace: a short last shard, or a virtual one.
-            if entry.rows == due and bool(entry.size) == stored:
-                self._entries[ordinal] = entry
-            elif entry.rows > due > 0 and bool(entry.size) == stored:
-                self._entries[ordinal] = self._reader.narrowed(ordinal, entry)
+            # Skip what the build is about to replace: a short last shard, or a virtual one.
+            if entry.rows >= due > 0 and bool(entry.size) == stored:
+                is_wider = entry.rows > due
+                self._entries[ordinal] = (
+                    self._reader.narrowed(ordinal, entry) if is_wider else entry
+                )
 
     def _wait(self, awaited: str, look: Callable[[], T | None]) -> T:
         known, since = len(self._entries), time.monotonic()
-        while (found := look()) is None:
+        while not (found := look()):
             if len(self._entries) > known:  # other shards are arriving, so the build lives
                 known, since = len(self._entries), time.monotonic()
             if time.monotonic() - since > self._timeout:

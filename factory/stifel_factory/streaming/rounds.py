@@ -1,4 +1,4 @@
-"""Which rows of which partitions make each batch. Only arithmetic: nothing is read here.
+"""Computes which rows of which partitions make each batch. Nothing is read here.
 
 An epoch goes in rounds. A round takes the next rows of every partition, equally many of each, and
 lists them partition by partition. That list is cut into steps, and each step among the ranks, so
@@ -72,7 +72,7 @@ class Rounds:
         return steps
 
     def spans(self, rounds: Sequence[range], rows: range) -> Iterator[Span]:
-        """Where the epoch's `rows` come from."""
+        """Find the partitions' rows that make up these `rows` of the epoch."""
         for current in rounds:
             row, stop = max(rows.start, current.start), min(rows.stop, current.stop)
             while row < stop:
@@ -88,7 +88,7 @@ class Rounds:
         return share(current.start, partition, self.partitions) + min(max(row, begin), end) - begin
 
     def partitions_of(self, rank: int, start: Place, turns: range) -> list[int]:
-        """Those that a reader's batches fall on in whole rounds."""
+        """The partitions from which a reader's batches come in whole rounds."""
         steps, before = self.steps_a_round, self._steps_left_in_round(start)
         batches = {(turn - before) % steps * self.ranks + rank for turn in turns[:steps]}
         width = self.partitions // (steps * self.ranks)
