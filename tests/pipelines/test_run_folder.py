@@ -133,3 +133,21 @@ def test_an_edit_of_the_users_code_reruns_what_it_can_change(tmp_path, monkeypat
     ran, regraded = rerun(PLUGIN.replace("0.25", "0.5"), "lambda i: 1 + (i > 1500)")
     assert regraded["scores"]["digest"] == late_rows["scores"]["digest"]
     assert ran == 3
+
+
+@pytest.mark.slow
+def test_an_edit_of_a_module_that_a_network_imports_trains_it_anew(study, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "run_network.py").write_text(
+        "from torch import nn\nfrom run_widths import WIDTH\n"
+        "class Table(nn.Sequential):\n"
+        "    def __init__(self, vocab_size):\n"
+        "        super().__init__(nn.Embedding(vocab_size, WIDTH), nn.Linear(WIDTH, vocab_size))\n"
+    )
+    text, ran = TINY.replace('"bigram"', '"run_network:Table", set.steps = 1'), []
+    for source in ("WIDTH = 2", "WIDTH = 2  # the same", "WIDTH = 30"):
+        (tmp_path / "run_widths.py").write_text(source)
+        for name in ("run_network", "run_widths"):
+            sys.modules.pop(name, None)
+        ran.append(len(study(text, plugins=[str(tmp_path / "run_network.py")]).ran))
+    assert ran == [3, 0, 2]

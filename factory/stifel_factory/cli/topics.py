@@ -1,4 +1,4 @@
-"""What `factory list` says: the registries, described."""
+"""The topics of `factory list`: generators, kinds of model, attacks, rules and studies."""
 
 import textwrap
 from collections.abc import Callable
@@ -22,7 +22,7 @@ Described = tuple[Json, list[str]]
 
 
 def overview() -> Described:
-    """One screen for people. The JSON has every topic."""
+    """Describe all topics on one screen. The JSON has each in full."""
     known = {name: _generator_metadata(name) for name in sorted(generators())}
     (rules, _), (studies, _), attacks = _rules(), _studies(), describe_attacks()
     kinds = [(f"  {kind}", _kind_summary(presets_of(kind))) for kind in (*KINDS, KIND)]
@@ -94,7 +94,7 @@ def _kind_summary(presets: list[Preset]) -> str:
 
 
 def _kind(kind: str) -> Described:
-    """Each setting once, and for each preset only what it changes."""
+    """Describe a kind of model: each setting once, and what each preset changes."""
     presets = presets_of(kind)
     settings = {o.name: o._asdict() for p in presets for o in describe_options(p.settings)}
     lines = [f"factory train {kind} DIR --set SETTING=VALUE", *_option_lines([*settings.values()])]

@@ -64,7 +64,7 @@ def training_metadata(folder: ModelFolder, preset: Preset | None) -> dict[str, A
 
 
 def _explained(model: Model, data: Dataset | None, arguments: Json) -> Json:
-    """As `explain` gives it, with its `lines`. If there is no explanation, they say why."""
+    """Return the result of `explain` with its `lines`, which say why if there is none."""
     try:
         metadata, lines = explanation(
             model, data.folder.path if data else None, arguments.get("label")
@@ -95,11 +95,11 @@ def _audited(model: Model, data: Dataset | None, arguments: Json) -> Json:
 
 
 FOUND_ON_REQUEST = {"explain": _explained, "audit": _audited}
-"""The views that cost more questions to a model. Each is found when it is first shown."""
+"""The views that need more queries to a model. Each is computed when it is first shown."""
 
 
 def artifacts(model: Model, data: Dataset | None) -> dict[str, Any]:
-    """What a report can show of a model besides its scores."""
+    """Return what a report can show of a model besides its scores."""
     found: dict[str, Any] = {}
     with suppress(UsageError):  # it writes no text
         found["samples"] = model.sample(_SAMPLES, 0)

@@ -1,4 +1,4 @@
-"""What a run file may say, and how one is found and read."""
+"""Run files: their keys and limits, and how one is found and read."""
 
 import re
 import tomllib
@@ -35,7 +35,7 @@ _LONG_KEY = re.compile(rf"(?:\.[ \t]*+[\w-]++[ \t]*+){{{_MAX_NESTING}}}")
 
 
 def _as_typed(value: Any) -> Any:
-    """As it would be typed after --set, so that both are read alike."""
+    """Return a value as it would be typed after --set, so that both are read alike."""
     if isinstance(value, list):
         return ",".join(str(_as_typed(item)) for item in value)
     return str(value).lower() if isinstance(value, int) else value
@@ -255,7 +255,7 @@ def _at(size: str, table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_dotted_names(table: dict[str, Any]) -> dict[str, Any]:
-    """TOML reads set.model.width as a table in a table, and the setting is named model.width."""
+    """Flatten set.model.width, which TOML reads as nested tables, to the setting model.width."""
     for key in table.keys() & {"set", "vary"}:
         if isinstance(values := table[key], dict) and isinstance(values.get("model"), dict):
             named = {
@@ -267,7 +267,7 @@ def _with_dotted_names(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_json(value: Any) -> Any:
-    """A list for a user's network stays one."""
+    """Write a list as JSON, so that a user's network gets it as a list."""
     return (
         f"[{','.join(str(_as_typed(_as_json(v))) for v in value)}]"
         if isinstance(value, list)

@@ -131,7 +131,7 @@ class Steps:
             preset=preset.name,
             seed=training.seed,
             settings=training.settings,
-            init=training.parent and self._model(training.parent),
+            init=self._model(training.parent) if training.parent else None,
             watch={
                 name: self._datasets[other].folder.path for name, other in training.watch.items()
             },
@@ -146,39 +146,40 @@ class Steps:
 
     def _model_folder(self, name: str, training: TrainingJob) -> Path:
         kind, digest = training.preset.kind, self._datasets[training.data].digest
-        code = _network(kind) + [
-            c for data in training.datasets for c in data.code_used_in_training
-        ]
-        ours: list[object] = [code_digest(*code)] if code else []
-        if parent := self._parent(training):
-            ours.append(
-                {"init": parent.weights_sha256, "stages": [s.digest for s in parent.stages]}
-            )
-        if training.watch:
-            ours.append({"watch": {n: self._datasets[d].digest for n, d in training.watch.items()}})
 
-        def identity(settings: Mapping[str, Any], extras: list[object]) -> object:
-            return kind, training.preset.name, settings, training.seed, digest, *extras
+        def identity(settings: Mapping[str, Any], inputs: list[object]) -> object:
+            return kind, training.preset.name, settings, training.seed, digest, *inputs
 
-        folder = self._folder.step("models", name, identity(training.settings, ours))
+        inputs = self._other_inputs(training)
+        folder = self._folder.step("models", name, identity(training.settings, inputs))
         if folder.exists():
             return folder
         # Earlier releases knew fewer settings, and named a network's code by its file alone.
-        codes = [ours]
-        if (
-            len(ours) == 1
-            and code
-            and code == _network(kind)
-            and len(module_digests([code[0].__module__])) == 1
-        ):
-            codes.append([source_digest(kind)])
+        forms, network = [inputs], _network(kind)
+        is_one_file = network and len(module_digests([network[0].__module__])) == 1
+        if is_one_file and inputs == [code_digest(*network)]:
+            forms.append([source_digest(kind)])
         for other, job in self._stored_jobs.get(step_hash(training.settings), ()):
-            if any(other.name.endswith(step_hash(identity(job.settings, c))) for c in codes):
+            if any(other.name.endswith(step_hash(identity(job.settings, f))) for f in forms):
                 return other
         return folder
 
+    def _other_inputs(self, training: TrainingJob) -> list[object]:
+        """Return the digests of the user's code, the parent and the watched data, if any."""
+        code = _network(training.preset.kind)
+        code += [kind for data in training.datasets for kind in data.code_used_in_training]
+        inputs: list[object] = [code_digest(*code)] if code else []
+        if parent := self._parent(training):
+            stages = [stage.digest for stage in parent.stages]
+            inputs.append({"init": parent.weights_sha256, "stages": stages})
+        if watch := {name: self._datasets[data].digest for name, data in training.watch.items()}:
+            inputs.append({"watch": watch})
+        return inputs
+
     def _parent(self, training: TrainingJob) -> ModelRecord | None:
-        return training.parent and ModelFolder(self._model(training.parent)).finished_record()
+        if training.parent is None:
+            return None
+        return ModelFolder(self._model(training.parent)).finished_record()
 
     @cached_property
     def _stored_jobs(self) -> dict[str, list[tuple[Path, Job]]]:
