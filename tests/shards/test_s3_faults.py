@@ -297,7 +297,7 @@ def test_a_versioned_bucket_keeps_no_renewals(may_delete_versions, s3, proxy, mo
     name = f"versioned-{may_delete_versions}".lower()
     s3.client.create_bucket(Bucket=name)
     s3.client.put_bucket_versioning(Bucket=name, VersioningConfiguration={"Status": "Enabled"})
-    [rule] = code_blocks("docs/s3.md", "json")
+    [rule] = code_blocks("docs/cluster.md", "json")
     s3.client.put_bucket_lifecycle_configuration(
         Bucket=name, LifecycleConfiguration=json.loads(rule)
     )
