@@ -111,12 +111,6 @@ def code_blocks(page, language="python"):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def readme_commands():
-    """Those of each block, without the program's name."""
-    blocks = code_blocks("README.md", "sh")
-    return [[line.removeprefix("factory ") for line in block.splitlines()] for block in blocks]
-
-
 def predictor_of(model):
     """What is inside a trained model."""
     loaded = load_model(model)

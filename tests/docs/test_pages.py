@@ -12,16 +12,14 @@ from stifel_factory.tasks.triples.attacks.gallery import attacks_as_markdown
 from support import (
     ROOT,
     code_blocks,
-    command,
     documented_plugins,
     factory,
     factory_json,
-    readme_commands,
 )
 
 pytestmark = pytest.mark.slow
 
-PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("models/**/README.md")])]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("models/**/README.md")])
 
 
 def test_the_attack_table_is_the_registrys():
@@ -65,23 +63,17 @@ def test_each_public_name_loads_and_is_documented(name):
     assert f"`{name}" in (ROOT / "docs/python.md").read_text()
 
 
-def test_the_readmes_first_command_prints_what_it_shows():
-    printed = factory(*readme_commands()[0][0].split(), cwd=ROOT).stdout
-    assert printed.startswith(code_blocks("README.md", "text")[0])
-
-
-def test_the_readmes_study(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    *_, scores, explained = map(command, readme_commands()[1])
-    assert (scores["scales"]["1e50"]["accuracy"], explained["verdict"]) == (1, "approximate")
-
-
-def test_the_readmes_task(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "sorting.py").write_text(*code_blocks("README.md"))
-    build, *others = readme_commands()[2]
-    factory(*build.split())  # so that the plugin is not registered in this process
-    assert list(map(command, others))[-1]["accuracy"] > 0.9
+def test_the_readmes_commands_print_what_it_shows(tmp_path):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/reference").symlink_to(ROOT / "models/reference")
+    blocks = zip(code_blocks("README.md", "sh"), code_blocks("README.md", "text"), strict=True)
+    for lines, shown in blocks:
+        for _, name, *arguments in map(str.split, lines.splitlines()):
+            printed = factory(name, *arguments, status=int(name == "audit"), cwd=tmp_path).stdout
+        assert printed.startswith(shown)
+    script = [sys.executable, "-c", *code_blocks("README.md")]
+    done = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert len(done.stdout.splitlines()) == 196  # 200,000 rows in batches of 1,024
 
 
 def test_the_python_examples(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 from stifel_factory import evaluate, import_file
-from support import command, free_ports, readme_commands, wait_until
+from support import command, free_ports, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -94,8 +94,9 @@ def test_a_server_gives_the_same_replies(answers, served):
         assert scores.get("cut_off") == own_scores.get("cut_off")
 
 
-def test_the_readmes_command():
-    *_, [line] = readme_commands()
+def test_a_small_model_adds_short_numbers_better():
+    line = "eval hf:HuggingFaceTB/SmolLM2-135M-Instruct --generator addition --lengths 1,3"
+    line += " --rows 10 --no-chat --examples 3 --max-tokens 8"
     short, long = command(line, "--no-cache")["lengths"].values()
     assert (short["rows"], long["rows"], long["unreadable"]) == (10, 10, 0)
     assert short["accuracy"] > long["accuracy"]
