@@ -108,7 +108,12 @@ def forge(dataset, ordinal, row=777, **values):
 
 
 def code_blocks(page, language="python"):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    """The blocks of a page, or of one section if `page` ends in `#` and its heading."""
+    page, _, heading = page.partition("#")
+    text = (ROOT / page).read_text()
+    if heading:
+        text = text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def predictor_of(model):

@@ -23,7 +23,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("models/
 
 
 def test_the_attack_table_is_the_registrys():
-    assert attacks_as_markdown() in (ROOT / "docs/attacks.md").read_text()
+    assert attacks_as_markdown() in (ROOT / "docs/generators.md").read_text()
 
 
 def test_the_example_generator_runs_on_workers(tmp_path):
@@ -77,7 +77,9 @@ def test_the_readmes_commands_print_what_it_shows(tmp_path):
 
 
 def test_the_python_examples(tmp_path):
-    script = "\n".join(code_blocks("docs/python.md") + code_blocks("docs/streaming.md"))
+    recipes = code_blocks("docs/streaming.md#Trainers")  # which have tests of their own
+    blocks = code_blocks("docs/python.md") + code_blocks("docs/streaming.md")
+    script = "\n".join(block for block in blocks if block not in recipes)
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )

@@ -77,7 +77,7 @@ def test_trl_runs_the_documented_recipe(tmp_path, monkeypatch):
     # With sums of single digits, even random replies are sometimes right.
     build("addition", out=tmp_path / "shards/addition", options={"digits": 1, "splits": "100"})
     monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
-    script = ON_THE_CPU + code_blocks("docs/trainers.md")[-1] + REPORT
+    script = ON_THE_CPU + code_blocks("docs/streaming.md#Trainers")[-1] + REPORT
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     tuning, learning = json.loads(done.stdout.splitlines()[-1])

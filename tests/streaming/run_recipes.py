@@ -1,4 +1,4 @@
-"""Runs a recipe of docs/trainers.md on two ranks, stops it, and runs it again.
+"""Runs a recipe of docs/streaming.md on two ranks, stops it, and runs it again.
 
     python run_recipes.py RECIPE:FOLDER...
 
@@ -27,7 +27,7 @@ def run_rank(recipe, folder, leg, rank, port):
     os.environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     os.environ |= {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": ""}
-    beginning, *recipes = code_blocks("docs/trainers.md")
+    beginning, *recipes = code_blocks("docs/streaming.md#Trainers")
     names, steps = {"__name__": "__main__"}, []
     exec(beginning, names)
 

@@ -1,4 +1,4 @@
-"""The recipes of docs/trainers.md under the real trainers, with two ranks and two workers each."""
+"""The recipes of docs/streaming.md under the real trainers, with two ranks and two workers each."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""Each attack against what its row in docs/attacks.md promises, restated here."""
+"""Each attack against what its row in docs/generators.md promises, restated here."""
 
 from collections import Counter
 from math import gcd, isqrt, prod

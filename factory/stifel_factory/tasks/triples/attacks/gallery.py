@@ -1,4 +1,4 @@
-"""The attacks, described: for `factory list` and for docs/attacks.md."""
+"""The attacks, described: for `factory list` and for docs/generators.md."""
 
 from typing import Any
 
