@@ -187,6 +187,10 @@ def test_a_batch_is_a_dict_of_lists(built):
     assert isinstance(batch(), dict)
     assert batch(1) == plain == batch() == batch().copy() == {**batch()}
     assert (batch() != plain) is False
+    partly_used = batch()
+    assert partly_used["b"] == plain["b"]
+    assert list(pickle.loads(pickle.dumps(partly_used)).items()) == list(plain.items())
+    assert partly_used == plain == pickle.loads(pickle.dumps(partly_used))
     assert (repr(batch()), json.dumps(batch())) == (repr(plain), json.dumps(plain))
     assert batch().get("a") == batch().pop("a") == next(iter(batch().values())) == plain["a"]
 

@@ -49,7 +49,7 @@ class Rows:
     """Rows of a pool, in their order. Only those that a reader needs are ever copied."""
 
     tables: Sequence[pa.Table]
-    order: NDArray[np.intp]
+    order: NDArray[np.intp] | range
 
     def __len__(self) -> int:
         return len(self.order)
@@ -58,20 +58,24 @@ class Rows:
         return Rows(self.tables, self.order[places])
 
     def table(self) -> pa.Table:
+        if len(self.tables) == 1 and isinstance(self.order, range) and self.order:
+            run = self.tables[0].slice(self.order.start, len(self.order))
+            return pa.Table.from_batches([pa.concat_batches(run.to_batches())])  # a copy
+        order = np.asarray(self.order, np.intp)
         if len(self.tables) == 1:
-            return self.tables[0].take(self.order)
+            return self.tables[0].take(order)
         # Arrow's own `take` would first join the tables, which is a copy of the whole pool.
-        ascending = np.sort(self.order)
+        ascending = np.sort(order)
         starts = np.cumsum([0, *map(len, self.tables)])
         groups = np.split(ascending, np.searchsorted(ascending, starts[1:-1]))
         taken = [
             t.take(g - start) for t, g, start in zip(self.tables, groups, starts, strict=False)
         ]
-        return joined(taken).take(np.searchsorted(ascending, self.order))
+        return joined(taken).take(np.searchsorted(ascending, order))
 
     def copied(self) -> "Rows":
         """A copy of these rows, so that their pool can be freed."""
-        return Rows([self.table()], np.arange(len(self)))
+        return Rows([self.table()], range(len(self)))
 
 
 class PoolReader:
@@ -150,7 +154,7 @@ class PoolReader:
             tables = [joined(tables)]
         length = sum(map(len, tables))
         if not self._options.shuffle:
-            return Rows(tables, np.arange(length))
+            return Rows(tables, range(length))
         rows = Rows(tables, shuffled(length, self._options.seed, *name))
         gather_in_background = small and self._only_reader and not self._is_one_pool
         return rows.copied() if gather_in_background else rows
@@ -195,7 +199,7 @@ class PoolReader:
 
 
 def joined(tables: Sequence[pa.Table]) -> pa.Table:
-    return pa.concat_tables(tables).combine_chunks()
+    return (tables[0] if len(tables) == 1 else pa.concat_tables(tables)).combine_chunks()
 
 
 def _ordinals_to_fetch(pools: Iterable[Pool], kept: set[int]) -> Iterator[int]:

@@ -39,8 +39,22 @@ class Batch(_DictThroughGetitem):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
+    def __copy__(self) -> "Batch":
+        return Batch(dict.items(self))
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Batch, (list(dict.items(self)),)
+        """Arrow's own format is four times as quick as pickling each column."""
+        items = dict(dict.items(self))
+        unused = {name: v for name, v in items.items() if isinstance(v, pa.ChunkedArray)}
+        table, sink = pa.table(unused), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        return _unpickle, (items | dict.fromkeys(unused), sink.getvalue().to_pybytes())
 
     def __repr__(self) -> str:
         return repr(dict(self))
+
+
+def _unpickle(items: dict[str, Any], columns: bytes) -> Batch:
+    table = pa.ipc.open_stream(columns).read_all()
+    return Batch(items | dict(zip(table.column_names, table.columns, strict=True)))
