@@ -63,8 +63,8 @@ def test_the_task_with_several_right_answers_is_graded_by_its_score(printed):
     _, _, scores, predicted = printed[5:9]
     assert set(scores["by"]["parity"]) == {"even", "odd"}
     assert scores["by"]["parity"]["even"]["accuracy"] > 0.9  # it has learned to say 2
-    assert scores["score"] >= scores["accuracy"]
-    assert predicted["correct"] == (predicted["prediction"] in ("7", "13"))
+    assert scores["mean_score"] >= scores["accuracy"]
+    assert predicted["right"] == (predicted["answer"] in ("7", "13"))
 
 
 def test_the_network_is_trained_and_loads_only_with_its_plugin(printed, folder):

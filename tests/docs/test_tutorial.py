@@ -1,14 +1,10 @@
 """The tutorial's commands, from an empty folder."""
 
-import json
-import shlex
 import sys
 
 import pytest
-from click.testing import CliRunner
 
-from stifel_factory.cli.main import factory as commands
-from support import code_blocks
+from support import code_blocks, command
 
 pytestmark = pytest.mark.slow
 
@@ -20,11 +16,8 @@ def test_it_leads_from_a_task_to_a_counterexample(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "doubling.py").write_text(*code_blocks(PAGE))
     lines = "".join(code_blocks(PAGE, "sh")).splitlines()
-    runs = [CliRunner().invoke(commands, [*shlex.split(line)[1:], "--json"]) for line in lines]
-    assert [run.exit_code for run in runs] == [0, 0, 0, 0, 0, 1, 0, 0, 0]
-    built, _, _, scores, by_length, audited, imported, mixed, second = (
-        json.loads(run.stdout) for run in runs
-    )
+    results = [command(line.removeprefix("factory ")) for line in lines]
+    built, _, _, scores, by_length, audited, imported, mixed, second = results
 
     assert built["digest"] in code_blocks(PAGE, "text")[0]
     assert scores["accuracy"] > 0.98
