@@ -1,26 +1,20 @@
 """Times whole processes. Contestants take turns, so that a slow minute falls on all of them."""
 
-import compileall
-import io
 import os
 import resource
 import shutil
 import statistics
 import subprocess
 import sys
-import tarfile
-import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 FACTORY = [sys.executable, "-m", "stifel_factory"]
-RELEASE = "6bf3ce7"
-ROOT = Path(__file__).parent.parent
 
 
 class Case(NamedTuple):
@@ -82,21 +76,3 @@ def race(cases: dict[str, Case], repeats: int) -> dict[str, Timing]:
             f"| {median(spent):.1f} | {max(peaks):.0f} | {max(sizes):.0f} |"
         )
     return timings
-
-
-@contextmanager
-def release_and_now(release: str = RELEASE) -> Iterator[tuple[Path, Path]]:
-    """The source folders of a release, which comes from git, and of this checkout."""
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", release, "factory"], cwd=ROOT)
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(folder, filter="data")
-        trees = Path(folder, "factory"), ROOT / "factory"
-        for tree in trees:
-            compileall.compile_dir(tree, quiet=1)
-        yield trees
-
-
-def importing_from(tree: Path) -> dict[str, str]:
-    """An environment."""
-    return os.environ | {"PYTHONPATH": str(tree)}

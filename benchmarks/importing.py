@@ -1,11 +1,10 @@
-"""`import` of sums, against release 0.2.0, and its memory as the file grows.
+"""`import` of sums, against a plain Python script, and its memory as the file grows.
 
     python benchmarks/importing.py [ROWS] [REPEATS]
 
 Each import runs in a process of its own, which reports its processor time and its peak memory.
 """
 
-import json
 import random
 import statistics
 import subprocess
@@ -13,22 +12,31 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import importing_from, release_and_now
-
-RELEASE = "f55981f"
 LAYOUTS = {
     "txt": ("", "{}+{}={}\n"),
     "csv": ("prompt,answer\n", "{}+{}=,{}\n"),
     "jsonl": ("", '{{"prompt": "{}+{}=", "answer": "{}"}}\n'),
 }
-IMPORT = """
-import json, resource, sys, time
+TIMED = """
+import csv, json, resource, sys, time
+import pyarrow as pa, pyarrow.parquet as pq
 from stifel_factory import import_file
 
+file, out = sys.argv[1:]
 began = time.process_time()
-digest = import_file(*sys.argv[1:]).digest
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-print(json.dumps([time.process_time() - began, peak, digest]))
+{}
+print(time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000)
+"""
+OURS = "import_file(file, out)"
+# It checks each sum, but knows its one layout, keeps all rows, and makes no splits or digests.
+PLAIN = """
+lines = open(file)
+if file.endswith("txt"):
+    rows = [{"prompt": p + "=", "answer": a} for p, a in (x[:-1].split("=") for x in lines)]
+else:
+    rows = list(csv.DictReader(lines) if file.endswith("csv") else map(json.loads, lines))
+assert all(sum(map(int, r["prompt"][:-1].split("+"))) == int(r["answer"]) for r in rows)
+pq.write_table(pa.Table.from_pylist(rows), out + "/rows.parquet")
 """
 
 
@@ -42,30 +50,24 @@ def write_sums(file: Path, rows: int) -> Path:
     return file
 
 
-def measure(tree: Path, file: Path) -> tuple[float, float, str]:
-    """Processor seconds, peak megabytes and the digest."""
+def measure(script: str, file: Path) -> list[float]:
+    """Processor seconds and peak megabytes."""
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-c", IMPORT, file, out]
-        return json.loads(subprocess.check_output(command, env=importing_from(tree)))
+        printed = subprocess.check_output([sys.executable, "-c", TIMED.format(script), file, out])
+    return list(map(float, printed.split()))
 
 
 def main(scratch: Path, rows: int = 100_000, repeats: int = 3) -> None:
-    with release_and_now(RELEASE) as trees:
-        print("| file | 0.2.0, µs a row | now | times as fast |\n|---|---|---|---|")
-        for ending in LAYOUTS:
-            file = write_sums(scratch / f"sums.{ending}", rows)
-            rounds = [[measure(tree, file) for tree in trees] for _ in range(repeats)]
-            if len({digest for runs in rounds for *_, digest in runs}) > 1:
-                raise SystemExit(f"The digests of {file.name} differ.")
-            then, now = (
-                statistics.median(run[0] for run in runs) / rows * 1e6
-                for runs in zip(*rounds, strict=True)
-            )
-            print(f"| .{ending} | {then:.1f} | {now:.1f} | {then / now:.1f} |")
-        print("\n| rows | peak MB |\n|---|---|")
-        for count in (rows, 5 * rows, 20 * rows):
-            _, peak, _ = measure(trees[1], write_sums(scratch / "sums.txt", count))
-            print(f"| {count:,} | {peak:.0f} |")
+    print("| file | the script, µs a row | import | ratio |\n|---|---|---|---|")
+    for ending in LAYOUTS:
+        file = write_sums(scratch / f"sums.{ending}", rows)
+        turns = [[measure(script, file)[0] for script in (PLAIN, OURS)] for _ in range(repeats)]
+        plain, ours = (statistics.median(times) / rows * 1e6 for times in zip(*turns, strict=True))
+        print(f"| .{ending} | {plain:.1f} | {ours:.1f} | {plain / ours:.2f} |")
+    print("\n| rows | the script, peak MB | import |\n|---|---|---|")
+    for count in (rows, 20 * rows):
+        file = write_sums(scratch / "sums.txt", count)
+        print(f"| {count:,} | {measure(PLAIN, file)[1]:.0f} | {measure(OURS, file)[1]:.0f} |")
 
 
 if __name__ == "__main__":
