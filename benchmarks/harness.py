@@ -15,6 +15,7 @@ from typing import NamedTuple
 import psutil
 
 FACTORY = [sys.executable, "-m", "stifel_factory"]
+ROOT = Path(__file__).parent.parent
 
 
 class Case(NamedTuple):
