@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from graphlib import TopologicalSorter
 
 import pytest
@@ -108,3 +109,9 @@ def test_no_code_above_the_tasks_branches_on_one():
 )
 def test_such_a_branch_would_be_noticed(code):
     assert list(branches_on_a_task(ast.parse(code))) == [1]
+
+
+def test_a_public_name_means_one_type():
+    nodes = (node for tree in MODULES.values() for node in tree.body)
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []

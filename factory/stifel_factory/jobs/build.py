@@ -11,7 +11,7 @@ from stifel_factory.core.files import PathLike
 from stifel_factory.core.plugins import code_digest
 from stifel_factory.core.progress import log
 from stifel_factory.core.ranges import SHARD_ROWS, RangeLike, RowRange, parse_range
-from stifel_factory.jobs.make import Estimate, ShardMaker, estimate
+from stifel_factory.jobs.make import ShardCost, ShardMaker, estimate
 from stifel_factory.jobs.placement import Placement, PlacementArguments
 from stifel_factory.jobs.plan import Plan, Reuse, make_plan
 from stifel_factory.jobs.repair import mend_card
@@ -101,7 +101,7 @@ def build_into(
     with locked_for_writing(folder):
         asked = Spec.of(generator.recipe, rows, "virtual" if virtual else "stored")
         plan = make_plan(folder, asked, key.public_key if key else None, _reuse(generator, key))
-        cost = Estimate(0, 0)
+        cost = ShardCost(0, 0)
         if plan.request_count or not generator.is_built_in:
             cost = estimate(generator, plan.spec.range, not virtual)
             placement = within_memory(placement, generator, plan.spec.range)
@@ -134,7 +134,7 @@ def _reuse(generator: Generator, key: SigningKey | None) -> Reuse:
 
 
 def _check_generator(
-    generator: Generator, folder: Folder, plan: Plan, cost: Estimate, placement: Placement
+    generator: Generator, folder: Folder, plan: Plan, cost: ShardCost, placement: Placement
 ) -> str:
     """Refuse a generator that does not make the rows in the folder. Return its code's digest."""
     code = code_digest(*generator.user_code)

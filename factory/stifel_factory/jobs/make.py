@@ -42,7 +42,7 @@ class Made(NamedTuple):
     reused: bool
 
 
-class Estimate(NamedTuple):
+class ShardCost(NamedTuple):
     seconds_a_shard: float
     bytes_a_row: float
 
@@ -136,10 +136,10 @@ def recipe_mismatch(generator: Generator, recipe: Recipe) -> str | None:
     return f"its {generator.recipe.difference(recipe)}. Install the same release everywhere."
 
 
-def estimate(generator: Generator, rows: RowRange, stored: bool) -> Estimate:
+def estimate(generator: Generator, rows: RowRange, stored: bool) -> ShardCost:
     """Estimate a shard's time and size from a sample of the range."""
     if rows.shard_count == 1:
-        return Estimate(0, 0)  # the sample would be a good part of the job
+        return ShardCost(0, 0)  # the sample would be a good part of the job
     # Near the middle, where numbers are of typical length, but not at a round one: those pack well.
     start = rows.start + (rows.rows - _SAMPLE_ROWS) * 577 // 1021
     sample = RowRange(start, start + _SAMPLE_ROWS)
@@ -148,9 +148,9 @@ def estimate(generator: Generator, rows: RowRange, stored: bool) -> Estimate:
         began = time.perf_counter()
         size = _sample_size(generator, sample, stored)
     except Exception:
-        return Estimate(0, 0)  # the shard's own work reports what is wrong
+        return ShardCost(0, 0)  # the shard's own work reports what is wrong
     seconds = time.perf_counter() - began
-    return Estimate(seconds * SHARD_ROWS / sample.rows, size / sample.rows)
+    return ShardCost(seconds * SHARD_ROWS / sample.rows, size / sample.rows)
 
 
 def _sample_size(generator: Generator, rows: RowRange, stored: bool) -> int:

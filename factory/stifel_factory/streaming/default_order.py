@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from stifel_factory.streaming.options import StreamOptions
 from stifel_factory.streaming.order import GlobalBatch, Place, too_few_rows
-from stifel_factory.streaming.pools import Part, Pool, PoolReader, Rows, joined
+from stifel_factory.streaming.pools import Pool, PoolReader, Rows, ShardSlice, joined
 from stifel_factory.streaming.selection import Selection
 
 
@@ -72,7 +72,7 @@ class DefaultOrder:
         pool = first
         while pool * size < self._selection.dataset.shard_count:  # a followed build may end early
             ordinals = sorted(shards[pool * size : (pool + 1) * size].tolist())
-            yield Pool([Part(ordinal) for ordinal in ordinals], (epoch, pool))
+            yield Pool([ShardSlice(ordinal) for ordinal in ordinals], (epoch, pool))
             pool += 1
 
     def _take(self, pending: deque[_Piece], step_rows: int, wanted: bool) -> pa.Table | None:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from stifel_factory.core.errors import UsageError
 from stifel_factory.streaming.options import StreamOptions
 from stifel_factory.streaming.order import GlobalBatch, Place
-from stifel_factory.streaming.pools import Part, Pool, PoolReader, Rows, joined
+from stifel_factory.streaming.pools import Pool, PoolReader, Rows, ShardSlice, joined
 from stifel_factory.streaming.rounds import Rounds, Span, share
 from stifel_factory.streaming.selection import Selection
 
@@ -104,18 +104,18 @@ class _Deal:
             if stop > first_row:
                 yield _Placed(start, partition, stop, Pool(parts, (self._epoch, partition, number)))
 
-    def _groups(self, partition: int) -> Iterator[tuple[list[Part], int]]:
+    def _groups(self, partition: int) -> Iterator[tuple[list[ShardSlice], int]]:
         whole = self._dealt[self._fits[:, partition], partition].tolist()
         size, fillers = self._pool_shards, self._fillers(partition)
         for first in range(0, len(whole), size):
             ordinals = whole[first : first + size]
-            parts = [Part(ordinal, int(self._counts[ordinal])) for ordinal in ordinals]
+            parts = [ShardSlice(ordinal, int(self._counts[ordinal])) for ordinal in ordinals]
             yield parts, int(self._counts[ordinals].sum())
         for first in range(0, len(fillers), size):
             group = fillers[first : first + size]
             yield [part for part, _ in group], sum(rows for _, rows in group)
 
-    def _fillers(self, partition: int) -> list[tuple[Part, int]]:
+    def _fillers(self, partition: int) -> list[tuple[ShardSlice, int]]:
         row, stop = self._partition_edges[partition : partition + 2].tolist()
         fillers = []
         while row < stop:
@@ -123,7 +123,7 @@ class _Deal:
             begin, end = self._shard_edges[place : place + 2].tolist()
             rows = min(stop, end) - row
             cut = slice(row - begin, row - begin + rows) if rows < end - begin else None
-            fillers.append((Part(int(self._rest[place]), end - begin, cut), rows))
+            fillers.append((ShardSlice(int(self._rest[place]), end - begin, cut), rows))
             row += rows
         return fillers
 

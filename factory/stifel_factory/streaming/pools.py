@@ -24,7 +24,7 @@ MAX_HELD_BYTES = 2**31
 _SHARE_OF_MEMORY = 0.4  # the rest is for decoding, and for the libraries themselves
 
 
-class Part(NamedTuple):
+class ShardSlice(NamedTuple):
     """A shard's rows in the split, or some of them."""
 
     ordinal: int
@@ -39,7 +39,7 @@ class Part(NamedTuple):
 
 
 class Pool(NamedTuple):
-    parts: Sequence[Part]
+    parts: Sequence[ShardSlice]
     name: tuple[int, ...]
     """Identifies the pool. Together with the seed, it decides the order of its rows."""
 
@@ -124,7 +124,7 @@ class PoolReader:
         pools, further = tee(pools)
         fetched = self._fetcher.tables(_ordinals_to_fetch(further, set(kept)))
 
-        def table_of(part: Part) -> pa.Table:
+        def table_of(part: ShardSlice) -> pa.Table:
             table = kept[part.ordinal] if part.ordinal in kept else self._select(next(fetched))
             if part.expected_rows not in (None, len(table)):
                 raise DataError(

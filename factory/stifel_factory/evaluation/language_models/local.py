@@ -132,7 +132,7 @@ class Local(Backend):
     def _generate(self, prompts: Sequence[_Prompt]) -> dict[Request, Completion]:
         import torch
 
-        from stifel_factory.evaluation.language_models.sampling import FirstTokens, Sampler
+        from stifel_factory.evaluation.language_models.sampling import FirstTokens, GumbelNoise
 
         settings, width = self._network.generation_config, max(len(p.tokens) for p in prompts)
         tokens = torch.full((len(prompts), width), settings.pad_token_id)
@@ -143,7 +143,7 @@ class Local(Backend):
         allowed = [
             None if p.taken_back is None else self._extensions(p.taken_back) for p in prompts
         ]
-        processors = [FirstTokens(allowed, width), Sampler([p.request for p in prompts])]
+        processors = [FirstTokens(allowed, width), GumbelNoise([p.request for p in prompts])]
         try:
             written = self._network.generate(
                 tokens.to(self._device),

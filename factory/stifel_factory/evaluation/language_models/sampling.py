@@ -26,7 +26,7 @@ class FirstTokens:
         return logits
 
 
-class Sampler:
+class GumbelNoise:
     """Adds Gumbel noise, so that the largest logit is a sample at the request's temperature.
 
     Each row's noise is seeded by its prompt and its sample's number. So a reply depends neither

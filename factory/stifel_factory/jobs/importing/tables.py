@@ -27,7 +27,7 @@ _NAME = re.compile(r"[^\W\d][\w ()./#:-]{0,39}")
 _MARKDOWN_RULE = re.compile(r"[-: ]+")
 
 
-class Header(NamedTuple):
+class TableHeader(NamedTuple):
     line: int
     """0 for a table without one, whose columns are numbered."""
     delimiter: str
@@ -36,7 +36,7 @@ class Header(NamedTuple):
     """Whether a space follows the delimiter, so that spaces around a cell are no part of it."""
 
 
-def find_header(source: Source, columns: Columns) -> Header | None:
+def find_header(source: Source, columns: Columns) -> TableHeader | None:
     """The line that names the most columns, above any line that is an example by itself."""
     if columns.are_numbered:
         return _numbered_columns(source)
@@ -56,7 +56,7 @@ def find_header(source: Source, columns: Columns) -> Header | None:
             # Words such as "a b c" or "input" may as well stand in a title.
             if delimiter != " " or (known > 1 and {*below} <= {len(names), len(names) + 1}):
                 padded = delimiter != " " and text.count(f"{delimiter} ") >= max(len(names) - 2, 1)
-                best, most = Header(number, delimiter, names, padded), known
+                best, most = TableHeader(number, delimiter, names, padded), known
     return best
 
 
@@ -75,7 +75,7 @@ def refuse_possible_table(source: Source) -> None:
                 )
 
 
-def read_table(source: Source, header: Header, verbatim: bool) -> Iterator[Cells]:
+def read_table(source: Source, header: TableHeader, verbatim: bool) -> Iterator[Cells]:
     """Yield each row. With `verbatim`, the spaces around a cell belong to it."""
     names, delimiter, width = _distinct(header.names), header.delimiter, len(header.names)
     folded, guarded = list(map(fold, names)), is_own_layout(names)
@@ -130,15 +130,15 @@ def read_table(source: Source, header: Header, verbatim: bool) -> Iterator[Cells
             ) from None
 
 
-def _numbered_columns(source: Source) -> Header:
+def _numbered_columns(source: Source) -> TableHeader:
     for delimiter in _DELIMITERS:
         widths = {len(_split(text, delimiter)) for _, text in source.head[:2]}
         if len(widths) == 1 and (width := widths.pop()) > 1:
-            return Header(0, delimiter, [str(number) for number in range(1, width + 1)])
-    return Header(0, "\t", ["1"])
+            return TableHeader(0, delimiter, [str(number) for number in range(1, width + 1)])
+    return TableHeader(0, "\t", ["1"])
 
 
-def _check_joined_lines(source: Source, number: int, line: str, header: Header) -> None:
+def _check_joined_lines(source: Source, number: int, line: str, header: TableHeader) -> None:
     """Two stray quotes join the rows between them. Only CSV has a standard that says they do."""
     if all(part.count(header.delimiter) == len(header.names) - 1 for part in line.split("\n")):
         if header.delimiter == "\t":
@@ -146,7 +146,7 @@ def _check_joined_lines(source: Source, number: int, line: str, header: Header) 
         source.note("Read as one row, because a quote joins several lines", number, line)
 
 
-def _is_row_name(source: Source, header: Header) -> bool:
+def _is_row_name(source: Source, header: TableHeader) -> bool:
     return all(text.startswith('"') for number, text in source.head if number > header.line)
 
 

@@ -13,13 +13,13 @@ from botocore.config import Config
 CONNECTIONS = 16
 
 
-class Client(NamedTuple):
+class S3Client(NamedTuple):
     boto: Any
     anonymous: bool
     """No credentials were found, which is enough for a public bucket."""
 
 
-def current_client() -> Client:
+def current_client() -> S3Client:
     settings = frozenset((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
     return _client(os.getpid(), settings)
 
@@ -35,7 +35,7 @@ def content_md5(content: bytes) -> str:
 
 
 @cache
-def _client(process: int, settings: frozenset[tuple[str, str]]) -> Client:
+def _client(process: int, settings: frozenset[tuple[str, str]]) -> S3Client:
     """A client for each process: a forked DataLoader worker must not share sockets."""
     session = boto3.Session()
     anonymous = session.get_credentials() is None
@@ -52,7 +52,7 @@ def _client(process: int, settings: frozenset[tuple[str, str]]) -> Client:
     )
     client = session.client("s3", config=config)
     client.meta.events.register("before-sign.s3.DeleteObjects", _md5_for_crc)
-    return Client(client, anonymous)
+    return S3Client(client, anonymous)
 
 
 def _md5_for_crc(request: Any, **_: object) -> None:

@@ -15,7 +15,7 @@ from stifel_factory.tasks.arithmetic.columns import calculate
 from stifel_factory.tasks.arithmetic.language import LANGUAGE
 from stifel_factory.tasks.base.splits import COLUMNS, SPLITS
 from stifel_factory.tasks.base.task import Row
-from stifel_factory.tasks.expressions.generator import Numbers
+from stifel_factory.tasks.expressions.generator import NumericCorpus
 from stifel_factory.tasks.expressions.twins import first_twin_of_pairs
 
 _BLOCK_DIGITS = 2**21
@@ -24,7 +24,7 @@ _NUMBER = r"^-?[0-9]+$"
 _PAIR = r"^0*(?P<left>[0-9]+)(?P<operator>[-+*/])0*(?P<right>[0-9]+)=$"
 
 
-class Pairs(Numbers):
+class Pairs(NumericCorpus):
     """A corpus whose lines have two operands."""
 
     if TYPE_CHECKING:  # each generator has its own default

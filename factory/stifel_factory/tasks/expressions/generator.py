@@ -133,7 +133,7 @@ class Corpus(Generator):
         return None if given is None else read_shares(given)
 
 
-class Numbers(Corpus):
+class NumericCorpus(Corpus):
     """A corpus whose operands are numbers."""
 
     digits: int = Field(2, ge=1, le=MAX_OPERAND_DIGITS)

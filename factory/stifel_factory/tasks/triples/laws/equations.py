@@ -13,7 +13,7 @@ from sympy.polys.matrices import DomainMatrix
 
 from stifel_factory.core.randomness import Rng
 from stifel_factory.tasks.triples.definitions import Triple
-from stifel_factory.tasks.triples.laws.probes import Family
+from stifel_factory.tasks.triples.laws.probes import AnsweredFamily
 
 Powers = tuple[int, ...]
 
@@ -45,7 +45,7 @@ class Equations:
         return list(map(str, self._whole))
 
 
-def equations_of(families: Sequence[Family], degree: int) -> Equations:
+def equations_of(families: Sequence[AnsweredFamily], degree: int) -> Equations:
     """Those that hold on each family's accepted rows, but for as many as may be strays."""
     families = [family for family in families if family.is_accepted]
     if not families:
@@ -61,7 +61,7 @@ def equations_of(families: Sequence[Family], degree: int) -> Equations:
     return Equations([p.as_expr() for p in found if p.max_norm() <= _LARGEST_COEFFICIENT])
 
 
-def _spanning_rows(families: Sequence[Family], powers: list[Powers]) -> list[Triple]:
+def _spanning_rows(families: Sequence[AnsweredFamily], powers: list[Powers]) -> list[Triple]:
     """A few rows with the same equations as all. A stray among them would only add to their
     number, so of several random choices the shortest is kept."""
     rows = [row for family in families for row in family.accepted]

@@ -13,7 +13,12 @@ from stifel_factory.tasks.base.predictor import Predictor, Unscorable
 from stifel_factory.tasks.base.scores import Json
 from stifel_factory.tasks.triples.definitions import LAWS, SIDES, THRESHOLD, Triple, truth_of
 from stifel_factory.tasks.triples.laws.equations import Equations, equations_of
-from stifel_factory.tasks.triples.laws.probes import Family, moved_by_moduli, probe, triples_in
+from stifel_factory.tasks.triples.laws.probes import (
+    AnsweredFamily,
+    moved_by_moduli,
+    probe,
+    triples_in,
+)
 
 _EXAMPLES_A_CLASS = 200
 _SEARCHED_DIGITS = 120
@@ -116,7 +121,7 @@ def _law_of(label: str, options: ExplainOptions) -> Law:
         [row for row in stored if stored[row] is value][:_EXAMPLES_A_CLASS]
         for value in (True, False)
     )
-    equations = equations_of([Family(true, [])], options.degree)
+    equations = equations_of([AnsweredFamily(true, [])], options.degree)
     if not equations.texts:
         raise UsageError(
             f"No equation up to degree {options.degree} was found on {len(true)} rows where "
@@ -130,7 +135,7 @@ def _law_of(label: str, options: ExplainOptions) -> Law:
 
 
 def _verdict(
-    families: Sequence[Family], found: Equations, law: Law, errs: bool, degree: int
+    families: Sequence[AnsweredFamily], found: Equations, law: Law, errs: bool, degree: int
 ) -> tuple[str, str]:
     if not any(family.is_accepted for family in families):
         strays = ", apart from a few strays" if any(f.accepted for f in families) else ""

@@ -23,7 +23,7 @@ _WALKS = 2
 _PRODUCTS = 500
 
 
-class Family(NamedTuple):
+class AnsweredFamily(NamedTuple):
     accepted: list[Triple]
     rejected: list[Triple]
 
@@ -37,7 +37,7 @@ class Family(NamedTuple):
         return len(self.accepted) > self.strays
 
 
-def probe(accepts: Accepts, scale: int, known: Sequence[list[Triple]] = ()) -> list[Family]:
+def probe(accepts: Accepts, scale: int, known: Sequence[list[Triple]] = ()) -> list[AnsweredFamily]:
     """Ask about true triples, attacks and `known` families. Then walk on from what was accepted.
 
     The walks find out what a model leaves unchecked: if it ignores c, it goes on accepting a row
@@ -69,12 +69,12 @@ def triples_in(table: pa.Table) -> list[Triple]:
     return list(zip(*integers(table), strict=True))
 
 
-def _ask(accepts: Accepts, families: list[list[Triple]]) -> list[Family]:
+def _ask(accepts: Accepts, families: list[list[Triple]]) -> list[AnsweredFamily]:
     families = [[row for row in rows if min(row) > 0] for rows in families]
     distinct = list(dict.fromkeys(row for rows in families for row in rows))
     answers = dict(zip(distinct, accepts(distinct) if distinct else (), strict=True))
     return [
-        Family(*([row for row in rows if answers[row] is said] for said in (True, False)))
+        AnsweredFamily(*([row for row in rows if answers[row] is said] for said in (True, False)))
         for rows in families
     ]
 
