@@ -347,6 +347,16 @@ def test_a_runaway_reply_is_wrong_and_leaves_the_mean_error_alone(score_replies)
     assert scores["mean_absolute_error"] == (0 + 6 + 90_000) / 3
 
 
+def test_the_mean_error_is_never_clipped(score_replies):
+    rows = [(f"{2 * 10**300}+0=", str(2 * 10**300), "0"), ("1+1=", "2", "2"), ("1+2=", "3", "3")]
+    assert score_replies(rows, "arithmetic", "whole")[0]["mean_absolute_error"] == 2 * 10**300 / 3
+
+
+def test_a_mean_error_that_no_float_holds_is_null(score_replies):
+    rows = [(f"{10**1000}+0=", str(10**1000), "0")]
+    assert score_replies(rows, "arithmetic", "whole")[0]["mean_absolute_error"] is None
+
+
 def test_predict_shows_what_it_read():
     shown = prediction(lambda prompts: ["It is 19."], ["12+7="], reading="prose")
     assert shown.lines == ["model: It is 19.", "read (prose): 19", "exact: 19"]

@@ -60,13 +60,14 @@ class ArithmeticAggregator(CorpusAggregator):
         elif _has_run_away(value, truth, prompt):
             self._runaway += 1
         else:
-            self._error += min(abs(value - truth), _LARGEST_ERROR)
+            self._error += abs(value - truth)
 
     def scores(self, shared: Scores) -> ArithmeticScores:
         answers = shared.rows * self._samples - self._without_error - self._runaway
+        fits_a_float = self._error < _LARGEST_ERROR * answers
         return ArithmeticScores(
             **vars(super().scores(shared)),
-            mean_absolute_error=self._error / answers if answers else None,
+            mean_absolute_error=self._error / answers if fits_a_float else None,
             runaway=self._runaway or None,
         )
 
