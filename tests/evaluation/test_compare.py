@@ -78,7 +78,7 @@ def test_the_headline_shows_what_unscorable_rows_leave_open(files):
     assert (result["rows"], result["unscorable"], result["bounds"]) == (2, 2, [-0.25, 0.5])
     printed = CliRunner().invoke(factory, ["compare", *map(str, paths)]).stdout.splitlines()[0]
     assert "+50.00 points" in printed
-    assert "2 unscorable rows, the difference lies in [-25, 50]" in printed
+    assert "first: anywhere in [-25, 50] points, for want of a verdict on 2 rows" in printed
 
 
 def test_what_eval_writes_is_compared_across_formats(tmp_path, built):

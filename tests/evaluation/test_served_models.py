@@ -87,6 +87,16 @@ def test_replies_that_are_cut_off_or_empty_are_counted(server, sums):
     assert {request["max_tokens"] for request in server.requests} == {3}
 
 
+def test_a_reply_that_is_cut_off_before_its_answer_loses_no_comparison(server, sums, tmp_path):
+    whole, cut = tmp_path / "whole.jsonl", tmp_path / "cut.jsonl"
+    server.reply = lambda question: (add(question), "stop")
+    evaluate(MODEL, sums, predictions=whole)
+    server.reply = lambda asked: (add(asked), "stop") if "100+" in asked else ("Let me", "length")
+    assert evaluate(MODEL, sums, predictions=cut)["bounds"] == [1 / 12, 1]
+    result = command("compare", whole, cut)
+    assert (result["only_first"], result["p_value"], result["bounds"]) == (0, 1, [-11 / 12, 0])
+
+
 def test_the_system_prompt_the_temperature_and_further_fields_are_sent(server, sums):
     fields = "--request top_p=0.9 --request effort=low --request 'stop=[\"5\"]'"
     scores = command(rf"eval {MODEL} {sums} --system 'Be\nbrief.' --temperature 0.7 {fields}")

@@ -18,15 +18,13 @@ def command(first: str, second: str, as_json: bool) -> None:
 
     result = compare_files(first, second)
     difference = f"{100 * result.difference:+.2f} points {percent_interval(result.interval)}"
-    headline = (
-        f"Second minus first: {difference} on {common.count(result.rows, 'row')}, "
-        f"p = {result.p_value:.2g}."
-    )
+    difference += f" on {common.count(result.rows, 'row')}, p = {result.p_value:.2g}"
     if result.bounds:
-        headline += (
-            f" With the {common.count(result.unscorable, 'unscorable row')}, the difference lies "
-            f"in {percent_interval(result.bounds)}."
+        difference = (
+            f"anywhere in {percent_interval(result.bounds)} points, for want of a verdict on "
+            f"{common.count(result.unscorable, 'row')}. Of the rest: {difference}"
         )
+    headline = f"Second minus first: {difference}."
     table = [
         ("predictions", "accuracy", "rows won"),
         (first, f"{percent(result.first_accuracy)}%", f"{result.only_first:,}"),

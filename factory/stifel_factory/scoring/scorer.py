@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.scoring.grading import grader_for
-from stifel_factory.scoring.totals import Seen, Totals
+from stifel_factory.scoring.totals import Seen, Totals, unfinished
 from stifel_factory.tasks.base.grading import Flags, Grades, ScoringContext
 from stifel_factory.tasks.base.predictor import (
     Answers,
@@ -78,7 +78,7 @@ class Scorer:
                 if self.with_loss and isinstance(predictor, HasLoss):
                     loss = Loss.total([loss, predictor.cross_entropy(rows)])
             if self.write:
-                added = self._prediction_columns(replies, scorable, grades)
+                added = self._prediction_columns(replies, scorable, grades, bool(prompted))
                 if not grader.gives_partial_credit:
                     del added["score"]
                 if isinstance(predictor, LengthLimited):  # a network that was trained here
@@ -103,11 +103,13 @@ class Scorer:
         return ScoringContext(self.recipe, self.label, self.reading, self.samples)
 
     def _prediction_columns(
-        self, replies: Answers, scorable: Flags, grades: Grades
+        self, replies: Answers, scorable: Flags, grades: Grades, prompted: bool
     ) -> dict[str, pa.Array]:
-        """Return what a file of predictions adds to each row. It is null in an unscorable row."""
-        scores = np.zeros(len(replies))
+        """Return what a file of predictions adds to each row. A missing verdict is null."""
+        scores, undecided = np.zeros(len(replies)), ~scorable
         scores[scorable] = grades.scores
+        if prompted:
+            undecided[scorable] = unfinished(replies[scorable], grades)
         if self.reading:
             predictions = pa.array(list(map(str, replies)), pa.string(), mask=~scorable)
         else:
@@ -115,8 +117,8 @@ class Scorer:
         sample = {"sample": pa.array(np.arange(len(replies)) % self.samples + 1)}
         return (sample if self.samples > 1 else {}) | {
             "prediction": predictions,
-            "correct": pa.array(scores == 1, mask=~scorable),
-            "score": pa.array(scores, mask=~scorable),
+            "correct": pa.array(scores == 1, mask=undecided),
+            "score": pa.array(scores, mask=undecided),
         }
 
 

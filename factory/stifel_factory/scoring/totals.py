@@ -11,7 +11,7 @@ import pyarrow as pa
 from stifel_factory.core.errors import UsageError, unknown
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.scoring.samples import SampleTotals
-from stifel_factory.tasks.base.grading import Grades
+from stifel_factory.tasks.base.grading import Flags, Grades
 from stifel_factory.tasks.base.predictor import Answers, FailedRequest, Unscorable
 from stifel_factory.tasks.base.replies import CutOff
 from stifel_factory.tasks.base.scores import Scores, Tally
@@ -22,6 +22,15 @@ Seen: TypeAlias = ProblemSet | Literal["all"] | None
 """What a model was trained on: these problems, all the rows that are scored, or not known."""
 
 _MAX_VALUES_A_COLUMN = 10_000
+
+
+def unfinished(replies: Answers, grades: Grades) -> Flags:
+    """Flag the replies that our limit on tokens ended before an answer. They have no verdict."""
+    return _cut_off(replies) & grades.unreadable
+
+
+def _cut_off(replies: Answers) -> Flags:
+    return np.array([isinstance(reply, CutOff) for reply in replies], bool)
 
 
 class Totals:
@@ -46,16 +55,16 @@ class Totals:
         self._failed += sum(isinstance(reply, FailedRequest) for reply in one_a_row)
 
     def add(self, rows: pa.Table, replies: Answers, grades: Grades) -> None:
-        right, unreadable = grades.right, grades.unreadable
+        right = grades.right
         self._tally.add("all", right)
         self._score += float(grades.scores.sum())
-        self._unreadable += int(unreadable.sum())
+        self._unreadable += int(grades.unreadable.sum())
         if self._samples > 1:
             self._by_sample.add(grades)
         if replies.dtype == object:
-            cut_off = np.array([isinstance(reply, CutOff) for reply in replies])
-            self._cut_off += int(cut_off.sum())
-            self._unfinished += int((cut_off & unreadable).sum()) if self._prompted else 0
+            self._cut_off += int(_cut_off(replies).sum())
+        if self._prompted:
+            self._unfinished += int(unfinished(replies, grades).sum())
         if isinstance(self._seen, ProblemSet):
             seen = self._seen.has(problems := problems_of(rows, self._recipe))
             self._tally.add("seen", right[seen])
