@@ -130,7 +130,7 @@ class _Evaluation:
 
     def on_suites(self) -> SuiteScores[Any]:
         model, options = self._model, self._options
-        task, suites = suites_for(options, model.recipe)
+        task, suites = suites_for(options, model.stage_recipes)
         label = model.label_for(task := self._task(task), options.label, suites[0].label)
         if label and label == model.label and label not in labels_of(task):
             raise UsageError(
@@ -148,7 +148,9 @@ class _Evaluation:
                     replace(scorer, recipe=suite.recipe), predictor, suite
                 )
             by_axis.setdefault(suite.axis, {})[suite.name] = by_recipe[recipe]
-        trained = None if options.lengths is None else trained_lengths(model.recipe)
+        trained = None
+        if options.lengths is not None:
+            trained = trained_lengths(model.stage_recipes, suites[0].recipe.generator)
         return SuiteScores(**by_axis, trained_lengths=trained)
 
     def _task(self, task: Task) -> ScoredTask:

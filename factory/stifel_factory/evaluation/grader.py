@@ -11,8 +11,10 @@ from stifel_factory.core.files import PathLike
 from stifel_factory.dataset import Dataset
 from stifel_factory.scoring.grading import grader_for
 from stifel_factory.tasks.base.capabilities import require
+from stifel_factory.tasks.base.generator import GRADING_RECIPE
 from stifel_factory.tasks.base.grading import ScoringContext
 from stifel_factory.tasks.base.replies import Reading
+from stifel_factory.tasks.base.sources import source_recipes
 from stifel_factory.tasks.base.task import Row, ScoredTask
 from stifel_factory.tasks.text.task import CorpusTask
 
@@ -39,8 +41,12 @@ def grader(
         reading = reading or task.reading
     grade_rows = grader_for(task, ScoringContext(recipe, dataset.label, reading))
 
+    needed = {*task.inputs, *task.columns[: len(task.inputs) + 1]}
+    needed |= {"source"} if source_recipes(recipe) else set()
+    needed |= {GRADING_RECIPE} & {*dataset.shard(0).column_names}
+
     def grade(row: Row, reply: str | float) -> Grade:
-        for name in {*task.inputs, *task.columns[: len(task.inputs) + 1]} - row.keys():
+        for name in needed - row.keys():
             raise UsageError(f"The row has no column {name}. Give it as the dataset stores it.")
         rows = task.standardise(pa.Table.from_pylist([dict(row)]), recipe)
         grades = grade_rows(rows, np.array([reply], object))

@@ -21,7 +21,7 @@ from stifel_factory.tasks.base.predictor import (
 )
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.task import ScoredTask, Task
-from stifel_factory.tasks.text.task import CorpusTask
+from stifel_factory.tasks.text.task import CorpusTask, can_be_asked
 
 if TYPE_CHECKING:
     from torch import nn
@@ -111,6 +111,11 @@ class Model:
     def recipe(self) -> Recipe | None:
         return self.trained_on.recipe if self.trained_on else None
 
+    @property
+    def stage_recipes(self) -> list[Recipe]:
+        """The recipe of each stage of its training, the earliest first."""
+        return [stage.recipe for stage in self.trained_on.record.stages] if self.trained_on else []
+
     def predictor(self, task: ScoredTask, label: str | None) -> Predictor:
         predictor = self.predictor_for(scored_task(self.task, task))
         return (
@@ -156,7 +161,7 @@ def scored_task(models_task: str | None, task: Task) -> ScoredTask:
         raise UsageError(
             f"There are no scores for {task.name} data. Give its generator a task, such as text."
         )
-    if models_task not in (None, task.name):
+    if models_task and not can_be_asked(models_task, task.name):
         raise UsageError(f"The model is for {models_task} data, and this is {task.name} data.")
     return task
 

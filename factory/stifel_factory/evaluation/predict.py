@@ -11,12 +11,13 @@ from stifel_factory.core.options import parse_options
 from stifel_factory.evaluation.generation import GenerationConfig
 from stifel_factory.evaluation.loading import ModelLike, load_model
 from stifel_factory.evaluation.model import Model, require_scorable, typed_rows
+from stifel_factory.evaluation.suites import recipe_to_follow
 from stifel_factory.scoring.grading import grader_for
 from stifel_factory.scoring.scorer import ask
 from stifel_factory.tasks.base.capabilities import Interactive, labels_of, require
+from stifel_factory.tasks.base.domain import DomainRequest
 from stifel_factory.tasks.base.generator import GRADED_BY
 from stifel_factory.tasks.base.grading import GradedReply, Prediction, ScoringContext
-from stifel_factory.tasks.base.registry import find_generator
 from stifel_factory.tasks.base.scores import Json
 from stifel_factory.tasks.base.sources import source_recipes
 from stifel_factory.tasks.base.task import Row
@@ -45,7 +46,9 @@ def prediction(
         raise UsageError("predict shows one reply. For several samples a row, use eval.")
     recipe, typed = loaded.recipe, " ".join(words)
     if generator:
-        recipe = find_generator(generator).configure(options or {}).recipe
+        recipe = recipe_to_follow(loaded.stage_recipes, generator)
+        [made] = DomainRequest(recipe, generator, options or {}).generators()
+        recipe = made.recipe
         task = require(recipe.task, Interactive, "predict")
     elif options:
         raise UsageError("--set goes with --generator.")

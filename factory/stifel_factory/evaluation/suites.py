@@ -1,6 +1,6 @@
 """From the arguments of `evaluate` to the suites that they ask for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
@@ -12,8 +12,10 @@ from stifel_factory.core.recipe import Recipe
 from stifel_factory.tasks.base.capabilities import Scaled, tasks_with
 from stifel_factory.tasks.base.generator import Generator
 from stifel_factory.tasks.base.registry import find_generator, generator_for
+from stifel_factory.tasks.base.sources import source_recipes
 from stifel_factory.tasks.base.suites import Suite, SuiteOptions, listed
 from stifel_factory.tasks.base.task import Task, find_task
+from stifel_factory.tasks.imported import is_import
 
 _MAX_LENGTHS = 1024
 _MAX_GRID_SIDE = 64
@@ -29,8 +31,28 @@ class LengthSuite(Suite):
         return self._generator.table(self._range)
 
 
-def suites_for(options: SuiteOptions, recipe: Recipe | None) -> tuple[Task, list[Suite]]:
-    """`recipe` is that of the model's training, if it has had one."""
+def recipe_to_follow(stages: Sequence[Recipe], generator: str | None) -> Recipe | None:
+    """Return the recipe of a model's training by which new rows should be made for it.
+
+    It is the latest that has this generator, or any if none is named, and it may be a source of a
+    mixture. If there is none, or a mixture has several, the last stage's own recipe is returned.
+    """
+    for stage in reversed(stages):
+        found = [r for r in _generated(stage) if generator in (None, r.generator)]
+        if any((r.generator, r.options) != (found[0].generator, found[0].options) for r in found):
+            break
+        if found:
+            return found[0]
+    return stages[-1] if stages else None
+
+
+def _generated(stage: Recipe) -> list[Recipe]:
+    return [r for r in source_recipes(stage).values() or [stage] if not is_import(r)]
+
+
+def suites_for(options: SuiteOptions, stages: Sequence[Recipe]) -> tuple[Task, list[Suite]]:
+    """`stages` has the recipes of the model's training, if it has had one."""
+    recipe = recipe_to_follow(stages, options.generator)
     if options.lengths is not None:
         suites = _by_length(options, read_lengths(options.lengths), recipe)
         return find_task(suites[0].recipe.task), suites
@@ -40,10 +62,16 @@ def suites_for(options: SuiteOptions, recipe: Recipe | None) -> tuple[Task, list
     return task, suites
 
 
-def trained_lengths(recipe: Recipe | None) -> list[tuple[int, int]] | None:
+def trained_lengths(stages: Sequence[Recipe], generator: str) -> list[tuple[int, int]] | None:
+    """Return each operand's least and greatest length in all the training on a generator's rows."""
+    recipes = [r for stage in stages for r in _generated(stage) if r.generator == generator]
     with suppress(FactoryError):  # its plugin is not loaded, or its lengths are no RANGE
-        if recipe and (ranges := generator_for(recipe).length_ranges()):
-            return [(lengths.start, lengths.stop - 1) for lengths in ranges]
+        ranges = [generator_for(r).length_ranges() for r in recipes or stages[-1:]]
+        if ranges and all(ranges):
+            return [
+                (min(span.start for span in spans), max(span.stop for span in spans) - 1)
+                for spans in zip(*filter(None, ranges), strict=False)
+            ]
     return None
 
 

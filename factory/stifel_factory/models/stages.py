@@ -13,6 +13,7 @@ from stifel_factory.models.neural.settings import LoopSettings
 from stifel_factory.models.preset import Preset, Settings
 from stifel_factory.models.registry import preset_of
 from stifel_factory.tasks.base.seen import ProblemSet
+from stifel_factory.tasks.text.task import can_be_asked
 
 # The other settings fix the network's shape or its line format.
 _MAY_CHANGE = {
@@ -80,5 +81,5 @@ def require_watchable(name: str, its_task: str, preset: Preset, task: str) -> No
             f"--watch cannot use the name {shorten(name)!r}. Use letters, digits, _ and -, "
             "and neither train nor validation."
         )
-    if its_task != task:
+    if not can_be_asked(task, its_task):
         raise UsageError(f"--watch {name} is {its_task} data, and the model is for {task} data.")

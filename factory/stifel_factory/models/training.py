@@ -159,7 +159,8 @@ class Training:
         if self._validation_rows is not None:
             samples["validation"] = self.scorer, self._validation_rows
         for name, dataset in self.watched.items():
-            (scorer := replace(self.scorer, recipe=dataset.spec.recipe)).require_grader()
+            task = require(dataset.task, ScoredTask)
+            (scorer := replace(self.scorer, task=task, recipe=dataset.spec.recipe)).require_grader()
             has_splits = "split" in dataset.shard(0).column_names
             splits = ("validation", "test", None) if has_splits else (None,)
             found = (_spread_sample(dataset, split, _VALIDATION_ROWS) for split in splits)

@@ -86,8 +86,8 @@ class ModelJob:
     name: str
     variant: Variant
     task: str | None
-    recipe: Recipe | None
-    """The recipe of its training data."""
+    recipes: Sequence[Recipe]
+    """The recipe of each stage's training data, the earliest first."""
     label: str | None
     source: TrainingJob | Path | str
     """How to train it, its folder, or the name of a rule, a function or a language model."""

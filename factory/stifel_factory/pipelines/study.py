@@ -126,7 +126,8 @@ class Study:
             for seed in map(require_seed, self._sweep.seeds[name]):
                 parent = parents[seed] if len(parents) > 1 else next(iter(parents.values()), None)
                 training = TrainingJob(data, preset, seed, settings, watch, parent)
-                yield ModelJob(name, variant, data.task.name, data.recipe, label, training)
+                recipes = [*(parent.recipes if parent else ()), data.recipe]
+                yield ModelJob(name, variant, data.task.name, recipes, label, training)
 
     def _parents(self, name: str | None, variant: Variant) -> dict[int, ModelJob]:
         """Return the models that a variant may go on from, by their seed."""
@@ -149,7 +150,7 @@ class Study:
             # Of the dataset that it learned from, a model is scored on its own variant alone.
             for variant in model.variant.extended(self._sweep.datasets.get(step.data or "", ())):
                 data = None if step.data is None else self._dataset(step.data, variant)
-                found, suites = (data.task, []) if data else suites_for(options, model.recipe)
+                found, suites = (data.task, []) if data else suites_for(options, model.recipes)
                 task = require(scored_task(model.task, found), Reported, "A run")
                 grader_for(task, ScoringContext(data.recipe if data else suites[0].recipe))
                 for column in options.by:
@@ -183,7 +184,7 @@ class Study:
     def _models(self, name: str) -> list[ModelJob]:
         if names_a_language_model(name):
             folder = name.startswith("hf:.") and self._beside(name.removeprefix("hf:"))
-            return [ModelJob(name, Variant(), None, None, None, f"hf:{folder}" if folder else name)]
+            return [ModelJob(name, Variant(), None, (), None, f"hf:{folder}" if folder else name)]
         module, is_outside, _ = name.rpartition(":")
         if not is_outside:
             return find("model", name, self.models)
@@ -194,7 +195,7 @@ class Study:
 
     def _loaded(self, name: str, source: Path | str) -> ModelJob:
         model = load_model(source, device=self._device)
-        return ModelJob(name, Variant(), model.task, model.recipe, model.label, source)
+        return ModelJob(name, Variant(), model.task, model.stage_recipes, model.label, source)
 
     def _beside(self, path: str) -> Path:
         return (self.file.path.parent / local_path(path)).absolute()

@@ -21,10 +21,12 @@ from stifel_factory.evaluation.language_models.cache import resumable_run
 from stifel_factory.evaluation.loading import ModelLike, load_model
 from stifel_factory.evaluation.model import Model, scored_task
 from stifel_factory.evaluation.rows import examples_beside
+from stifel_factory.evaluation.suites import recipe_to_follow
 from stifel_factory.jobs.table_file import table_writer
 from stifel_factory.scoring.grading import grader_for
 from stifel_factory.tasks.base.capabilities import Labelled, require
 from stifel_factory.tasks.base.domain import Auditable, Domain, DomainRequest, Provable
+from stifel_factory.tasks.base.generator import GRADED_BY, GRADING_RECIPE
 from stifel_factory.tasks.base.grading import ScoringContext
 from stifel_factory.tasks.base.predictor import Predictor, Prompted
 from stifel_factory.tasks.base.registry import find_generator
@@ -157,7 +159,10 @@ class _Audit:
             names = (*self._task.inputs, "answer", "prediction")
             return pa.table(dict.fromkeys(names, pa.array([], pa.string())))
         shared = [name for name in rows[0] if all(name in row for row in rows)]
-        return pa.table({name: [row[name] for row in rows] for name in shared})
+        columns = {name: [row[name] for row in rows] for name in shared}
+        if GRADED_BY in (recipe := self._domain.recipe).options:
+            columns[GRADING_RECIPE] = [recipe.model_dump_json()] * len(rows)
+        return pa.table(columns)
 
     def _look(self, size: int | None) -> tuple[bool, str]:
         """Look for failures. Return whether the whole domain was covered, and by what method.
@@ -231,7 +236,9 @@ class _Audit:
 
 
 def _task_and_request(model: Model, options: AuditOptions) -> tuple[Auditable, DomainRequest]:
-    name = find_generator(options.generator).task if options.generator else model.task
+    recipe = recipe_to_follow(model.stage_recipes, options.generator)
+    name = recipe.task if recipe else model.task
+    name = find_generator(options.generator).task if options.generator else name
     if name is None:
         raise UsageError(
             "A function or a language model does not say which inputs it is for. Name a "
@@ -240,7 +247,7 @@ def _task_and_request(model: Model, options: AuditOptions) -> tuple[Auditable, D
     task = require(name, Auditable, "audit")
     scored_task(model.task, task)
     lengths = parse_range(options.lengths, lowest=0) if options.lengths else None
-    request = DomainRequest(model.recipe, options.generator, options.options, lengths)
+    request = DomainRequest(recipe, options.generator, options.options, lengths)
     of_rows = None
     if isinstance(task, Labelled) and options.generator:
         [generator] = replace(request, lengths=None).generators()

@@ -9,6 +9,7 @@ from typing import Any
 from stifel_factory.core.errors import UsageError, shorten, unknown
 from stifel_factory.jobs.importing.cells import FIELD, as_text, expand, fold, missing
 from stifel_factory.jobs.importing.source import MAX_CHARACTERS
+from stifel_factory.tasks.base.generator import GRADING_RECIPE
 from stifel_factory.tasks.base.importer import Importer, Record
 from stifel_factory.tasks.text.importer import TextImporter
 
@@ -131,17 +132,20 @@ class Columns:
             return [name for name in names if fold(name) == fold(self.chosen[column])]
         free = [name for name in names if fold(name) not in self._named or fold(name) == "split"]
         others = importer.columns.get(column, ())
-        return [n for n in free if fold(n) == column] or [n for n in free if fold(n) in others]
+        return [n for n in free if column in (n, fold(n))] or [n for n in free if fold(n) in others]
 
     def _find_keys(self, importer: type[Importer], names: tuple[str, ...]) -> list[tuple[str, str]]:
         """The file's name for each column that is imported."""
         kept = [*(_KEPT_FROM_EXPORTS if is_own_layout(names) else ()), *self.chosen]
+        if GRADING_RECIPE in names:  # that recipe's score may read any column
+            kept += [name for name in names if name != "prediction"]
         if not (importer.columns or self.chosen):
             return [(name.strip(), name) for name in names if name.strip()]
         keys = {}
         for column in dict.fromkeys([*importer.columns, *importer.optional, *kept, "split"]):
             found = self._candidates(importer, column, names)
-            if column == "answer" and column not in self.chosen and len(found) == 1:
+            is_known = column in self.chosen or GRADING_RECIPE in names
+            if column == "answer" and not is_known and len(found) == 1:
                 is_truth = _TRUTH.fullmatch(fold(found[0]))
                 found += [name for name in names if not is_truth and _TRUTH.fullmatch(fold(name))]
             if len(found) > 1 and len(set(map(fold, found))) == 1:

@@ -27,6 +27,7 @@ from stifel_factory.tasks.base.sources import rows_by_source, source_recipes
 from stifel_factory.tasks.base.splits import SPLITS
 from stifel_factory.tasks.base.task import ScoredTask
 from stifel_factory.tasks.imported import is_import
+from stifel_factory.tasks.text.task import key_hashes
 
 TRAIN, LEFT_OUT = 0, len(SPLITS)
 """A row's state is its split's place in SPLITS, or LEFT_OUT."""
@@ -45,6 +46,9 @@ class Survey:
         self, inputs: list[Dataset], without: list[Dataset], task: ScoredTask, files: ExitStack
     ) -> None:
         self._datasets, self._task = [*inputs, *without], task
+        recipes = [dataset.spec.recipe for dataset in self._datasets]
+        sources = (s for recipe in recipes for s in source_recipes(recipe).values() or [recipe])
+        self._generators = sorted({s.generator for s in sources if not is_import(s)})
         # The rows of all datasets are numbered in one sequence.
         self._starts = np.cumsum([0, *(dataset.rows for dataset in self._datasets)])
         self._states = files.enter_context(TemporaryFile())  # noqa: SIM115
@@ -99,6 +103,9 @@ class Survey:
             yield numbers, inputs, False
             if keys is not None:
                 yield numbers, keys, False
+            if keys is not None and is_import(source):  # they may be any generator's keys
+                for generator in self._generators:
+                    yield numbers, key_hashes(own, generator), False
             if task is not self._task:  # another task may spell a problem differently
                 yield numbers, self._task.problems(own, None).inputs, False
             # Not a plugin's twins, or the digest would depend on whether the plugin is loaded.

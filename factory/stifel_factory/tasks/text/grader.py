@@ -11,11 +11,12 @@ import pyarrow as pa
 from stifel_factory.core.errors import DataError, UsageError, shorten
 from stifel_factory.core.limbs import Floats
 from stifel_factory.core.recipe import Recipe
-from stifel_factory.tasks.base.generator import GRADED_BY
+from stifel_factory.tasks.base.generator import GRADED_BY, GRADING_RECIPE
 from stifel_factory.tasks.base.grading import Grader
 from stifel_factory.tasks.base.predictor import Answers
 from stifel_factory.tasks.base.registry import loaded_generator
 from stifel_factory.tasks.base.replies import CutOff, Reading
+from stifel_factory.tasks.base.scores import rows_by_value
 from stifel_factory.tasks.base.task import Row
 from stifel_factory.tasks.text.values import is_right
 
@@ -52,11 +53,16 @@ class TextGrader(Grader):
 
     def grade(self, rows: pa.Table, answers: Answers) -> Floats:
         if self._score:
-            return np.array(list(map(self._own_score, rows.to_pylist(), answers)), np.float64)
+            return _own_scores(self._score, rows, answers)
         truths = map(self._read, rows["answer"].to_pylist())
-        return np.array(
+        grades = np.array(
             list(map(self._is_right, answers, truths, rows["prompt"].to_pylist())), float
         )
+        if GRADING_RECIPE in rows.column_names:
+            for recipe, numbers in rows_by_value(rows[GRADING_RECIPE]).items():
+                if recipe and (score := score_function(_read_recipe(recipe))):
+                    grades[numbers] = _own_scores(score, rows.take(numbers), answers[numbers])
+        return grades
 
     def _is_right(self, answer: str | None, truth: Value, prompt: str) -> bool:
         if answer is None or isinstance(truth, int):
@@ -79,26 +85,40 @@ class TextGrader(Grader):
             return None
         return answer
 
-    def _own_score(self, row: Row, answer: str | None) -> float:
-        assert self._score
-        if answer is None:
+
+def _own_scores(function: ScoreFunction, rows: pa.Table, answers: Answers) -> Floats:
+    pairs = zip(rows.to_pylist(), answers, strict=True)
+    return np.array([_own_score(function, row, answer) for row, answer in pairs], np.float64)
+
+
+def _own_score(function: ScoreFunction, row: Row, answer: str | None) -> float:
+    if answer is None:
+        return 0
+    try:
+        score = function(row, answer)
+    except Exception as error:
+        # Such as int("x"). It is the answer's fault if the stored answer passes.
+        if "answer" in row and _accepts(function, row):
             return 0
-        try:
-            score = self._score(row, answer)
-        except Exception as error:
-            # Such as int("x"). It is the answer's fault if the stored answer passes.
-            if "answer" in row and _accepts(self._score, row):
-                return 0
-            raise DataError(
-                f"The generator's score raised {type(error).__name__} ({shorten(error, 200)}) "
-                f"on {shorten(row['prompt'])!r}, even for the stored answer."
-            ) from error
-        if not (isinstance(score, Real | np.bool_) and 0 <= float(score) <= 1):
-            raise DataError(
-                f"The generator's score gave {shorten(repr(score))} for the answer "
-                f"{shorten(answer)!r}. It must give a number from 0 to 1."
-            )
-        return float(score)
+        raise DataError(
+            f"The generator's score raised {type(error).__name__} ({shorten(error, 200)}) "
+            f"on {shorten(row['prompt'])!r}, even for the stored answer."
+        ) from error
+    if not (isinstance(score, Real | np.bool_) and 0 <= float(score) <= 1):
+        raise DataError(
+            f"The generator's score gave {shorten(repr(score))} for the answer "
+            f"{shorten(answer)!r}. It must give a number from 0 to 1."
+        )
+    return float(score)
+
+
+def _read_recipe(text: str) -> Recipe:
+    try:
+        return Recipe.model_validate_json(text)
+    except ValueError:
+        raise DataError(
+            f"The column {GRADING_RECIPE} holds {shorten(text)!r}, which is no recipe."
+        ) from None
 
 
 def score_function(recipe: Recipe | None) -> ScoreFunction | None:

@@ -23,7 +23,7 @@ from stifel_factory.tasks.base.registry import loaded_generator
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.report import Estimate, Metric
 from stifel_factory.tasks.base.splits import SPLITS
-from stifel_factory.tasks.base.task import ProblemHashes, Row, RowFault, hash_columns
+from stifel_factory.tasks.base.task import ProblemHashes, Row, RowFault, find_task, hash_columns
 from stifel_factory.tasks.text.algorithms import Algorithms
 from stifel_factory.tasks.text.domain import generated_domain
 from stifel_factory.tasks.text.gcd import Gcd
@@ -62,7 +62,7 @@ class CorpusTask(Interactive, Promptable, Reported, Auditable):
     def problems(self, rows: pa.Table, recipe: Recipe | None) -> ProblemHashes:
         keys = None
         if recipe and "key" in rows.column_names:
-            keys = hash_columns(rows["key"], salt=f"key {recipe.generator}")
+            keys = key_hashes(rows, recipe.generator)
         prompts = self._plain_prompts(rows["prompt"])
         return ProblemHashes(hash_columns(prompts), keys, self._twin_hashes(prompts, recipe))
 
@@ -183,6 +183,17 @@ class TextTask(PlainLines):
 
 def corpus_task(name: str) -> CorpusTask:
     return require(name, CorpusTask)
+
+
+def key_hashes(rows: pa.Table, generator: str) -> Bits:
+    """Hash the rows' keys. Two generators may give one key to different problems."""
+    return hash_columns(rows["key"], salt=f"key {generator}")
+
+
+def can_be_asked(models_task: str, task: str) -> bool:
+    """A model of plain lines takes the prompts of any corpus, as a mixture may hold them."""
+    is_plain = isinstance(find_task(models_task), PlainLines)
+    return models_task == task or (is_plain and isinstance(find_task(task), CorpusTask))
 
 
 def _solution(generator: Generator, prompt: str) -> str | None:

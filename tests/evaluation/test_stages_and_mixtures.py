@@ -1,0 +1,112 @@
+"""A task with several right answers, taken through counterexamples, mixtures and second stages."""
+
+import json
+
+import pyarrow as pa
+import pytest
+
+import stifel_factory as factory
+from stifel_factory import Example, TextGenerator, UsageError, register
+from stifel_factory.dataset import Dataset
+
+OPTIONS = {"size": 400, "digits": "1234", "lengths": "2:4"}
+TINY = {"steps": 2, "width": 16, "layers": 1}
+
+
+@register
+class Largest(TextGenerator):
+    """The place of a largest digit."""
+
+    name = "largest-digit"
+
+    digits: str = "56789"
+    lengths: str = "5:7"
+
+    def example(self, index, rng):
+        digits = "".join(rng.choice(self.digits) for _ in range(rng.within(self.lengths)))
+        key, top = "".join(sorted(digits)), max(digits)
+        return Example(f"{digits}?", digits.rindex(top), key=key, steps=f"m{top}", top=top)
+
+    def score(self, row, answer):
+        return row["prompt"][int(answer)] == row["top"]
+
+
+def first_largest(prompts):
+    return [str(prompt.index(max(prompt[:-1]))) for prompt in prompts]
+
+
+def rows_of(folder):
+    return pa.concat_tables(Dataset(folder).tables()).to_pylist()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The task, counterexamples to it, and sums; and a model of each mixture."""
+    folder = tmp_path_factory.mktemp("largest")
+    factory.build("largest-digit", out=folder / "own", options=OPTIONS)
+    factory.build("addition", out=folder / "sums", options={"digits": 2, "size": 300})
+    factory.audit(
+        lambda prompts: ["9"] * len(prompts),
+        generator="largest-digit",
+        options=OPTIONS,
+        counterexamples=folder / "wrong.jsonl",
+    )
+    factory.import_file(folder / "wrong.jsonl", folder / "wrong", split="train")
+    factory.mix([folder / "own", folder / "sums"], folder / "both")
+    watch = {"sums": folder / "sums"}
+    factory.train("gpt", folder / "both", folder / "first", settings=TINY, watch=watch)
+    factory.train("gpt", folder / "wrong", folder / "second", init=folder / "first")
+    return folder
+
+
+def test_a_model_of_a_text_mixture_is_scored_on_each_source(folder):
+    alone = factory.evaluate(folder / "first", folder / "sums", split="all")
+    mixed = factory.evaluate(folder / "first", folder / "both", split="all")
+    assert alone["accuracy"] == mixed["by"]["source"]["addition"]["accuracy"]
+    trained = sum(row["split"] == "train" for row in rows_of(folder / "sums"))
+    assert alone["seen"]["rows"] == trained > 0
+    last = json.loads((folder / "first/metrics.jsonl").read_text().splitlines()[-1])
+    validation = factory.evaluate(folder / "first", folder / "sums", split="validation")
+    assert last["sums_accuracy"] == validation["accuracy"]
+
+
+@pytest.mark.parametrize("model", ["first", "second"])
+def test_new_rows_have_the_options_of_a_source_or_an_earlier_stage(folder, model):
+    scores = factory.evaluate(folder / model, generator="largest-digit", lengths="2", rows=20)
+    assert scores["lengths"]["2"]["unscorable"] == 0  # the default digits would be unknown to it
+    assert scores["lengths"]["2"]["share_seen"] > 0
+    assert scores["trained_lengths"] == [[2, 3]]
+    found = factory.audit(folder / model, generator="largest-digit")
+    assert "digits=1234" in found["domain"] and found["verdict"] == "refuted"
+    assert factory.predict(folder / model, "141?", generator="largest-digit")["exact"] == "1"
+
+
+def test_a_mixture_of_two_generators_needs_one_named(folder):
+    with pytest.raises(UsageError, match="--generator"):
+        factory.audit(folder / "first")
+    assert factory.audit(folder / "first", generator="addition", budget=50)["verdict"] == "refuted"
+
+
+def test_a_mixture_s_reward_asks_for_the_source(folder):
+    with pytest.raises(UsageError, match="no column source"):
+        factory.reward(folder / "both")(["1"], prompt=["14?"], answer=["1"])
+
+
+def test_imported_counterexamples_keep_their_generator_s_score(folder, tmp_path):
+    rows = rows_of(folder / "wrong")
+    assert first_largest([row["prompt"] for row in rows]) != [row["answer"] for row in rows]
+    mixed = factory.mix([folder / "own", folder / "wrong"], tmp_path / "mixed").path
+    for data in (folder / "wrong", mixed):
+        assert factory.evaluate(first_largest, data, split="all")["accuracy"] == 1
+        assert factory.evaluate(lambda p: ["9"] * len(p), data, split="all")["accuracy"] == 0
+
+
+def test_an_imported_row_with_a_held_out_key_stays_out_of_train(folder, tmp_path):
+    few = factory.build("largest-digit", out=tmp_path / "few", options=OPTIONS | {"size": 40}).path
+    held_out = {row["key"] for row in rows_of(few) if row["split"] != "train"}
+    prompts = {row["prompt"] for row in rows_of(few)}
+    assert any(
+        r["key"] in held_out and r["prompt"] not in prompts for r in rows_of(folder / "wrong")
+    )
+    mixed = factory.mix([few, folder / "wrong"], tmp_path / "mixed").path
+    assert not held_out & {row["key"] for row in rows_of(mixed) if row["split"] == "train"}
