@@ -110,3 +110,10 @@ def test_an_imported_row_with_a_held_out_key_stays_out_of_train(folder, tmp_path
     )
     mixed = factory.mix([few, folder / "wrong"], tmp_path / "mixed").path
     assert not held_out & {row["key"] for row in rows_of(mixed) if row["split"] == "train"}
+
+
+def test_counterexamples_that_look_like_arithmetic_are_imported_as_text(tmp_path):
+    file, options = tmp_path / "wrong.csv", {"function": "reverse", "lengths": "2:3"}
+    factory.audit(lambda p: p, generator="algorithms", options=options, counterexamples=file)
+    assert factory.import_file(file, tmp_path / "wrong").task == "text"
+    assert {row["prompt"]: row["answer"] for row in rows_of(tmp_path / "wrong")}["10="] == "01"

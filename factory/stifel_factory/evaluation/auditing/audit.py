@@ -31,6 +31,7 @@ from stifel_factory.tasks.base.grading import ScoringContext
 from stifel_factory.tasks.base.predictor import Predictor, Prompted
 from stifel_factory.tasks.base.registry import find_generator
 from stifel_factory.tasks.base.scores import Json
+from stifel_factory.tasks.text.task import PlainLines
 
 BUDGET, LANGUAGE_MODEL_BUDGET = 200_000, 500
 
@@ -160,7 +161,8 @@ class _Audit:
             return pa.table(dict.fromkeys(names, pa.array([], pa.string())))
         shared = [name for name in rows[0] if all(name in row for row in rows)]
         columns = {name: [row[name] for row in rows] for name in shared}
-        if GRADED_BY in (recipe := self._domain.recipe).options:
+        recipe = self._domain.recipe
+        if isinstance(self._task, PlainLines) or GRADED_BY in recipe.options:
             columns[GRADING_RECIPE] = [recipe.model_dump_json()] * len(rows)
         return pa.table(columns)
 

@@ -72,6 +72,8 @@ class Columns:
         What `export` or `audit` wrote is text, unless it looks like one of the other tasks.
         """
         names = list(expand(cells, self.chosen))
+        if GRADING_RECIPE in names and len(self.importers) > 1:
+            return TextImporter  # its generator has its own rule, even if 01= looks like arithmetic
 
         def merit(importer: type[Importer]) -> tuple[bool, bool, int, bool]:
             own = set(importer.columns) <= {*map(fold, names), *self.chosen}

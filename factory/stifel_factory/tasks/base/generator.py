@@ -24,7 +24,7 @@ Columns: TypeAlias = pa.Table | Mapping[str, Sequence[Any] | pa.Array]
 GRADED_BY = "graded_by"
 """The key in a recipe's options which says that its rows need their generator's `score`."""
 GRADING_RECIPE = "grading_recipe"
-"""The column in which such rows take their recipe along, as JSON, into a file and an import."""
+"""The column in which counterexamples in text take their recipe, as JSON, into an import."""
 
 _CHECK_BATCH_ROWS = 2**14
 _PIECES = 16
