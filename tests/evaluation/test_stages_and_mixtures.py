@@ -117,3 +117,8 @@ def test_counterexamples_that_look_like_arithmetic_are_imported_as_text(tmp_path
     factory.audit(lambda p: p, generator="algorithms", options=options, counterexamples=file)
     assert factory.import_file(file, tmp_path / "wrong").task == "text"
     assert {row["prompt"]: row["answer"] for row in rows_of(tmp_path / "wrong")}["10="] == "01"
+
+
+def test_inspect_names_a_second_stage_s_parent(folder):
+    assert factory.inspect(folder / "second")["parent"] == str(folder / "first")
+    assert "parent" not in factory.inspect(folder / "first")

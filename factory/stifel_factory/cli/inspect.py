@@ -60,6 +60,8 @@ def _model_rows(found: Description) -> Rows:
     if "kind" in found:
         rows += [("model", f"{found['kind']}, preset {found['preset']}, seed {found['seed']}")]
         rows += _recipe_rows(found)
+    if "parent" in found:
+        rows += [("goes on from", found["parent"])]
     if found["complete"]:
         rows += [("data digest", found["data_digest"])]
     else:

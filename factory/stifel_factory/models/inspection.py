@@ -22,6 +22,8 @@ def inspect(path: PathLike, every_shard: bool = False) -> dict[str, Any]:
 
 def _finished(record: ModelRecord) -> dict[str, Any]:
     data = {"range": record.data_range, "data_digest": record.data_digest}
+    if record.parent:
+        data["parent"] = record.parent.path
     return {"complete": True, **_job_fields(record.job), **data, "results": record.results}
 
 
