@@ -73,7 +73,9 @@ def test_an_edit_that_changes_one_row_is_refused(state, plugin, tmp_path, monkey
     assert snapshot(out) == before
 
 
-def test_an_edit_that_changes_no_row_is_checked_once(plugin, tmp_path):
+def test_an_edit_that_changes_no_row_is_checked_once(plugin, tmp_path, monkeypatch):
+    module = sys.modules[build.__module__]
+    monkeypatch.setattr(module, "_SECONDS_COMPARING", 0)  # as if the shards were slow to make
     plugin("0")
     digest = build("mine", "1:+401k", tmp_path / "out", workers=1).digest
     calls = plugin("1 - 1").CALLS
@@ -90,11 +92,11 @@ def test_an_edited_attack_or_data_file_is_refused(plugin, tmp_path):
     with pytest.raises(DataError, match="generator has changed"):
         build("hnd", "1:+50", tmp_path / "hnd", options={"attacks": "MINE"})
     (word := tmp_path / "word").write_text("old")
-    plugin("Path(__file__).with_name('word').read_text()")
-    build("mine", "1:+50", tmp_path / "out")
+    plugin("i == 123_456 and Path(__file__).with_name('word').read_text()")
+    build("mine", "1:+301k", tmp_path / "out", workers=1)
     word.write_text("new")
-    with pytest.raises(DataError, match="generator has changed"):
-        build("mine", "1:+50", tmp_path / "out")
+    with pytest.raises(DataError, match=r"00000001\.parquet.*generator has changed"):
+        build("mine", "1:+301k", tmp_path / "out", workers=1)
 
 
 @pytest.fixture

@@ -25,6 +25,7 @@ from stifel_factory.shards.signature import SigningKey
 from stifel_factory.tasks.base.generator import Generator
 from stifel_factory.tasks.base.registry import find_generator
 
+_SECONDS_COMPARING = 60  # with unchanged code; more would undo the gain of resuming
 _PART = re.compile(r"\s*([0-9]{1,18})\s*/\s*([0-9]{1,18})\s*")
 
 
@@ -145,11 +146,12 @@ def _check_generator(
     if is_new_code:
         compared = made
     elif code and made:  # the code is the same, and a file that it reads may not be
-        compared = sorted({made[0], made[len(made) // 2], made[-1]})
+        count = max(3, int(_SECONDS_COMPARING / max(cost.seconds_a_shard, 0.01)))
+        compared = sorted({made[(len(made) - 1) * i // (count - 1)] for i in range(count)})
     elif plan.previous and plan.previous.range != plan.spec.range:
         compared = [len(plan.previous.shards) - 1]  # the new rows must continue the old ones
     if len(compared) > 3:
-        log.info("The generator's code may have changed, so each shard is compared with its rows.")
+        log.info("The plugin or its files may have changed, so its shards are compared anew.")
     else:
         placement = Placement(workers=1)
     shards = recorded_shards(folder, plan.spec.range.start, plan.made, compared)
