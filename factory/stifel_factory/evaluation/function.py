@@ -16,6 +16,10 @@ from stifel_factory.tasks.base.predictor import (
 from stifel_factory.tasks.base.task import ScoredTask
 
 
+class FunctionError(DataError):
+    """A user's function has raised an exception, which is the cause of this one."""
+
+
 class FunctionPredictor(Predictor):
     """The function is given a list of strings for each input, and no label or attack."""
 
@@ -31,7 +35,7 @@ class FunctionPredictor(Predictor):
             values = list(returned)
             answers = self._as_array([v for v in values if not isinstance(v, Unscorable)])
         except Exception as error:
-            raise DataError(
+            raise FunctionError(
                 f"{name} failed: {type(error).__name__}: {shorten(error, 200)}"
             ) from error
         unscorable = np.array([isinstance(value, Unscorable) for value in values], bool)

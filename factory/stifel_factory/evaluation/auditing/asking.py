@@ -1,6 +1,6 @@
 """Puts an audit's inputs to the model, grades the replies, and keeps count of the budget."""
 
-from bisect import bisect_left
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from stifel_factory.core.errors import DataError, shorten
+from stifel_factory.evaluation.function import FunctionError
 from stifel_factory.scoring.scorer import ask, scorable_flags
 from stifel_factory.tasks.base.domain import Domain
 from stifel_factory.tasks.base.grading import Grader
@@ -51,6 +51,7 @@ class Asker:
         self.unscorable: Counter[str] = Counter()
         self.failed_requests = self.repeats = 0
         self._task, self._predictor, self._grader = task, predictor, grader
+        self._has_raised = self._has_answered = False
         self.advance: Callable[[int], None] = lambda inputs: None
 
     @property
@@ -87,16 +88,28 @@ class Asker:
         return next((one for one in self._graded(predictor, [case]) if one.score < 1), None)
 
     def _graded(self, predictor: Predictor, cases: Sequence[Case]) -> list[Graded]:
-        rows = pa.Table.from_pylist([case.row for case in cases])
+        """An input on which a function raises is wrong. Only single calls can tell which it is."""
+        if self._has_raised:
+            return [one for case in cases for one in self._graded_alone(predictor, case)]
         try:
-            replies = ask(predictor, self._task, rows, self.advance)
-        except DataError as error:
-            if self.is_slow or not (culprit := self._first_to_raise(predictor, rows)):
+            return self._graded_together(predictor, cases)
+        except FunctionError:
+            self._has_raised, self.repeats = True, self.repeats + len(cases)
+            graded = self._graded(predictor, cases)
+            if not self._has_answered:  # it is broken, and not wrong on some inputs
                 raise
-            raise DataError(
-                f"{str(error).rstrip('.')}, on the input {culprit}. If that is outside its domain, "
-                "narrow the domain with --lengths or --set."
-            ) from error
+            return graded
+
+    def _graded_alone(self, predictor: Predictor, case: Case) -> list[Graded]:
+        try:
+            return self._graded_together(predictor, [case])
+        except FunctionError as error:
+            return [Graded(case, f"an exception, {type(error.__cause__).__name__}", math.nan, 0)]
+
+    def _graded_together(self, predictor: Predictor, cases: Sequence[Case]) -> list[Graded]:
+        rows = pa.Table.from_pylist([case.row for case in cases])
+        replies = ask(predictor, self._task, rows, self.advance)
+        self._has_answered = True
         scorable = scorable_flags(replies)
         self._count(replies[~scorable].tolist())
         if not len(places := np.flatnonzero(scorable)):
@@ -112,21 +125,6 @@ class Asker:
             else:
                 graded.append(Graded(cases[place], reply, answer, score))
         return graded
-
-    def _first_to_raise(self, predictor: Predictor, rows: pa.Table) -> str | None:
-        """Find the row that makes a function raise, unless it does so on all of them."""
-
-        def raises(count: int) -> bool:
-            try:
-                ask(predictor, self._task, rows.slice(0, count))
-            except DataError:
-                return True
-            return False
-
-        first = bisect_left(range(1, len(rows) + 1), True, key=raises)
-        if first == len(rows) or (first == 0 and self.queries == len(rows)):
-            return None
-        return " ".join(shorten(rows[name][first].as_py()) for name in self._task.inputs)
 
     def _count(self, replies: Sequence[Unscorable]) -> None:
         self.unscorable.update(reply.reason for reply in replies)

@@ -164,7 +164,7 @@ class _Audit:
         recipe = self._domain.recipe
         if isinstance(self._task, PlainLines) or GRADED_BY in recipe.options:
             columns[GRADING_RECIPE] = [recipe.model_dump_json()] * len(rows)
-        return pa.table(columns)
+        return pa.table(columns | {"split": ["train"] * len(rows)})  # they are for training on
 
     def _look(self, size: int | None) -> tuple[bool, str]:
         """Look for failures. Return whether the whole domain was covered, and by what method.
@@ -195,7 +195,9 @@ class _Audit:
     def _shrink_and_confirm(self) -> list[tuple[Graded, bool]]:
         """Return different failures that fail again, each with whether it is fully shrunk."""
         asker, starts = self._asker, self._search.starts(_SHRUNK)
-        limit = asker.budget - min(_SHOWN, asker.budget // 8 + 1)  # the rest is for asking again
+        limit = (
+            asker.budget - asker.repeats - min(_SHOWN, asker.budget // 8 + 1)
+        )  # the rest is for asking again
         shrunk = [self._search.shrink(start, limit) for start in starts[:1]]
         allowance = max(asker.budget // 50, _QUERIES_A_FURTHER_FAILURE)
         shrunk += [

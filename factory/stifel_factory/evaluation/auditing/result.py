@@ -63,6 +63,8 @@ class AuditResult:
     def _line(self, example: dict[str, Any]) -> str:
         asked = " ".join(example[name] for name in self.inputs)
         said, truth = (_in_words(example[name]) for name in ("prediction", "answer"))
+        if example["prediction"] is None:
+            said = _in_words(example.get("reply"))
         rest = "" if example["minimal"] else " (the budget ran out while it was being shrunk)"
         return f"{asked}  gives {said}, not {truth}{rest}".replace("\n", "\\n")
 

@@ -126,7 +126,7 @@ class DomainRequest:
         elif self.generator:
             return find_generator(self.generator), {}, 0
         raise UsageError(
-            "The model has no recipe that says which inputs it is for. Name a generator, such as "
+            "No single generator says which inputs the model is for. Name a generator, such as "
             "--generator addition."
         )
 
