@@ -8,13 +8,14 @@ import shutil
 import pytest
 from click.testing import CliRunner
 
-from stifel_factory import evaluate, load_model
+from stifel_factory import audit, evaluate, load_model, predict
 from stifel_factory.cli.main import factory as commands
 from support import ROOT
 
 pytestmark = pytest.mark.slow
 
 MODELS = ROOT / "models/reference"
+RESULTS = ROOT / "docs/results.md"
 NAMES = sorted(path.name for path in MODELS.iterdir())
 
 
@@ -72,9 +73,9 @@ def test_the_commands_on_its_card(name, tmp_path, monkeypatch):
         return json.loads(done.stdout)
 
     card = (MODELS / name / "README.md").read_text()
-    predict, build, train = re.findall(r"^    factory (.*)", card, re.MULTILINE)
+    asked, build, train = re.findall(r"^    factory (.*)", card, re.MULTILINE)
     monkeypatch.chdir(ROOT)
-    answer = factory(predict)
+    answer = factory(asked)
     if "energy" in answer:
         assert answer["energy"] == pytest.approx(float(answer["exact"]), abs=1)
     else:
@@ -84,6 +85,22 @@ def test_the_commands_on_its_card(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(MODELS / name, f"models/{name}")
     assert factory(f"{build} --workers 1")["digest"] == factory(train)["data_digest"]
+
+
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"pendulum", "symbolic"}))
+def test_the_audit_on_its_card(name):
+    card, results = (path.read_text() for path in (MODELS / name / "README.md", RESULTS))
+    [(verdict, rest)] = re.findall(r"audit\.md\): \*\*(\w+)\*\*(.*)", card)
+    [line] = re.findall(rf"^\| `{name}` \| \**{verdict}.*", results, re.MULTILINE)
+    if verdict == "refuted":
+        [example] = re.findall("`(.*?)`", rest)
+        answer = predict(MODELS / name, example)
+        answer = answer.get("is_stifel") or {"answer": answer["right"], "exact": True}
+        assert answer["answer"] != answer["exact"] and example in line
+    elif verdict == "proved" and "--budget" not in rest:
+        assert audit(MODELS / name)["verdict"] == "proved"
+    else:  # the whole of this audit would take too long
+        assert audit(MODELS / name, budget=2000)["verdict"] == "unrefuted"
 
 
 def test_they_take_at_most_ten_megabytes():

@@ -35,13 +35,15 @@ def recipe_to_follow(stages: Sequence[Recipe], generator: str | None) -> Recipe 
     """Return the recipe of a model's training by which new rows should be made for it.
 
     It is the latest that has this generator, or any if none is named, and it may be a source of a
-    mixture. If there is none, or a mixture has several, the last stage's own recipe is returned.
+    mixture. If there is none, or a mixture has several generators, the last stage's is returned.
     """
     for stage in reversed(stages):
         found = [r for r in _generated(stage) if generator in (None, r.generator)]
-        if any((r.generator, r.options) != (found[0].generator, found[0].options) for r in found):
+        if any(recipe.generator != found[0].generator for recipe in found):
             break
-        if found:
+        if any(recipe.options != found[0].options for recipe in found):
+            generator = found[0].generator  # an earlier stage may have the whole of these parts
+        elif found:
             return found[0]
     return stages[-1] if stages else None
 
