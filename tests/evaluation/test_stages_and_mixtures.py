@@ -122,3 +122,15 @@ def test_counterexamples_that_look_like_arithmetic_are_imported_as_text(tmp_path
 def test_inspect_names_a_second_stage_s_parent(folder):
     assert factory.inspect(folder / "second")["parent"] == str(folder / "first")
     assert "parent" not in factory.inspect(folder / "first")
+
+
+def test_a_run_audits_a_model_of_a_mixture_on_the_data_that_it_scores(folder, tmp_path):
+    (file := tmp_path / "study.toml").write_text(
+        f"""
+        datasets.own.path = "{folder / "own"}"
+        models.first.path = "{folder / "first"}"
+        evaluations.check = {{ models = ["first"], data = "own", show = ["audit"] }}
+        """
+    )
+    report = factory.run(file, tmp_path / "run").report.read_text()
+    assert "Refuted" in report and "digits=1234" in report

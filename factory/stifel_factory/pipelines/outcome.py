@@ -23,6 +23,7 @@ from stifel_factory.tasks.base.predictor import Inspectable
 from stifel_factory.tasks.base.registry import loaded_generator
 from stifel_factory.tasks.base.report import Outcome
 from stifel_factory.tasks.base.scores import Json, Scores, as_json
+from stifel_factory.tasks.base.sources import source_recipes
 from stifel_factory.tasks.base.suites import SuiteScores
 from stifel_factory.tasks.base.task import ScoredTask
 
@@ -80,13 +81,14 @@ def _audited(model: Model, data: Dataset | None, arguments: Json) -> Json:
     if "lengths" in given:
         lengths = read_lengths(given["lengths"])
         given["lengths"] = min(lengths), max(lengths) + 1
-    if not (model.task or "generator" in given):  # a function or a language model
+    # A function, a language model and a model of a mixture have no one domain, so the data says it.
+    if not ("generator" in given or (model.task and not source_recipes(model.recipe))):
         task = data.task if data else next(iter(tasks_with(Scaled).values()))
-        model = replace(model, task=task.name)
-        if data and not isinstance(task, Scaled):
-            generator = loaded_generator(recipe := data.spec.recipe)
-            former = generator.former_defaults() if generator else {}
-            given |= {"generator": recipe.generator, "options": former | recipe.options}
+        model = replace(model, task=model.task or task.name)
+        generator = loaded_generator(data.spec.recipe) if data else None
+        if generator and generator.regenerable and not isinstance(task, Scaled):
+            options = generator.former_defaults() | generator.recipe.options
+            given |= {"generator": generator.name, "options": options}
     try:
         result = run_audit(model, **given | {"samples": None})
     except UsageError as error:
