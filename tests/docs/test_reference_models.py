@@ -44,7 +44,7 @@ def joules(energy):
 # How each is scored, its figure in the docs, and by how much so small a sample may miss that.
 FIGURES = {
     "addition": [(on("addition", "900001:+600"), 1, 0)],
-    "math": [(on("math", "1e6:+2k", holdout="disjoint"), 0.9985, 0.015)],
+    "math": [(on("math", "1e6:+2k", holdout="disjoint"), 1, 0)],
     "boolean": [(on("boolean", "1e6:+2k", depth=3, holdout="disjoint"), 0.9995, 0.01)],
     "length": [(at_length("200"), 1, 0)],
     "aligned": [(at_scale("1e50", "paper"), 1, 0.01)],
@@ -73,7 +73,7 @@ def test_the_commands_on_its_card(name, tmp_path, monkeypatch):
         return json.loads(done.stdout)
 
     card = (MODELS / name / "README.md").read_text()
-    asked, build, train = re.findall(r"^    factory (.*)", card, re.MULTILINE)
+    asked, *making = re.findall(r"^    factory (.*)", card, re.MULTILINE)
     monkeypatch.chdir(ROOT)
     answer = factory(asked)
     if "energy" in answer:
@@ -81,10 +81,17 @@ def test_the_commands_on_its_card(name, tmp_path, monkeypatch):
     else:
         assert answer["right"] if "prompt" in answer else answer["is_stifel"]["answer"]
 
-    # `train` reports a finished model only for the very job that made it.
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(MODELS / name, f"models/{name}")
-    assert factory(f"{build} --workers 1")["digest"] == factory(train)["data_digest"]
+    trainings = [line for line in making if line.startswith("train")]
+    for line in making:
+        if line not in trainings:
+            factory(line + " --workers 1" * line.startswith("build"))
+    stages = load_model(MODELS / name).trained_on.record.stages
+    digests = [factory(f"inspect {line.split()[2]}")["digest"] for line in trainings]
+    assert digests == [stage.digest for stage in stages]
+    if len(trainings) == 1:  # `train` reports a finished model only for the very job that made it
+        shutil.copytree(MODELS / name, f"models/{name}")
+        assert factory(trainings[0])["data_digest"] == digests[0]
 
 
 @pytest.mark.parametrize("name", sorted(set(NAMES) - {"pendulum", "symbolic"}))

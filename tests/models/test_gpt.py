@@ -215,6 +215,8 @@ def test_the_cosine_schedule_and_the_betas():
 
 def test_a_prompt_that_fits_is_graded_even_if_its_working_does_not():
     rows = pa.table({"prompt": ["88/1="], "answer": ["88"]})
-    [answer] = predictor_of(ROOT / "models/reference/math").answer(rows)
+    predictor = predictor_of(ROOT / "models/reference/math")
+    predictor.network.max_length = 40  # the right working has 18 trial quotients
+    [answer] = predictor.answer(rows)
     assert isinstance(answer, str)
     assert answer != "88"
