@@ -45,6 +45,8 @@ def prediction(
     if loaded.generation.samples > 1:
         raise UsageError("predict shows one reply. For several samples a row, use eval.")
     recipe, typed = loaded.recipe, " ".join(words)
+    if len({source.generator for source in source_recipes(recipe).values()}) == 1:
+        recipe = recipe_to_follow(loaded.stage_recipes, None)  # one generator's rule fits all
     if generator:
         recipe = recipe_to_follow(loaded.stage_recipes, generator)
         [made] = DomainRequest(recipe, generator, options or {}).generators()
