@@ -84,6 +84,7 @@ def test_replies_that_are_cut_off_or_empty_are_counted(server, sums):
     server.reply = lambda question: ("1" if "100+" in question else None, "length")
     scores = evaluate(MODEL, sums, max_tokens=3)
     assert (scores["cut_off"], scores["unreadable"], scores["rows"]) == (12, 12, 12)
+    assert (scores["accuracy"], scores["groups"]) == (None, {})
     assert {request["max_tokens"] for request in server.requests} == {3}
 
 

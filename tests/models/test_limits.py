@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from stifel_factory import DataError, UsageError, evaluate, import_file, load_model, run, train
 from stifel_factory.models.neural import text_network
+from stifel_factory.scoring.scorer import Scorer
 from support import ROOT, factory
 
 pytestmark = pytest.mark.slow
@@ -113,3 +114,15 @@ def test_long_lines_are_recomputed_to_the_same_weights(built, tmp_path, monkeypa
     monkeypatch.setattr(text_network, "_MOST_TOKEN_PAIRS_KEPT", 0)
     again = train("gpt", data, tmp_path / "again", preset="length", settings=settings).path
     assert len({(model / "weights.safetensors").read_bytes() for model in (kept, again)}) == 1
+
+
+def test_validation_scores_fewer_rows_where_answers_are_long(built, tmp_path, monkeypatch):
+    asked, score = [], Scorer.score
+
+    def counting(self, predictor, tables):
+        asked.extend(table.num_rows for table in tables)
+        return score(self, predictor, tables)
+
+    monkeypatch.setattr(Scorer, "score", counting)
+    train("neighbours", built("addition", lengths=1000, size=1500), tmp_path)
+    assert asked == [99, 99]  # answers of 1,000 or 1,001 digits

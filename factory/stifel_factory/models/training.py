@@ -8,7 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.progress import log
@@ -42,6 +44,7 @@ NO_VALIDATION_SPLIT = "schedule=plateau or keep=best needs a validation split in
 _TRAINING_ROWS_SCORED = 1000
 _SHARDS_SCORED = 8
 _VALIDATION_ROWS = 2000
+_ANSWER_CHARACTERS_SCORED = 100_000
 
 
 class Trained(NamedTuple):
@@ -165,7 +168,7 @@ class Training:
             splits = ("validation", "test", None) if has_splits else (None,)
             found = (_spread_sample(dataset, split, _VALIDATION_ROWS) for split in splits)
             samples[name] = scorer, next(filter(None, found))
-        return samples
+        return {name: (scorer, _affordable(rows)) for name, (scorer, rows) in samples.items()}
 
     # The folder
 
@@ -249,6 +252,14 @@ def _spread_sample(dataset: Dataset, split: str | None, size: int) -> pa.Table |
         return some_of(pa.concat_tables(parts))
     rows = dataset.first_rows_of(split) if split else dataset.shard(0)
     return rows and some_of(rows)
+
+
+def _affordable(rows: pa.Table) -> pa.Table:
+    """The first rows of a sample. Answers are written a token at a time, so long ones cost more."""
+    if "answer" not in rows.column_names:
+        return rows
+    written = np.cumsum(pc.utf8_length(rows["answer"]).to_numpy())
+    return rows.slice(0, max(1, int((written <= _ANSWER_CHARACTERS_SCORED).sum())))
 
 
 def label_of(job: Job) -> str | None:

@@ -20,7 +20,7 @@ from stifel_factory.tasks.base.predictor import (
     Unscorable,
 )
 from stifel_factory.tasks.base.replies import Reading, Worked
-from stifel_factory.tasks.base.scores import Scores
+from stifel_factory.tasks.base.scores import Accuracy, Scores
 from stifel_factory.tasks.base.task import ScoredTask
 
 _BATCH_ROWS = 10_000
@@ -86,6 +86,9 @@ class Scorer:
                     added["working"] = pa.array(working, pa.string())
                 self.write(_with_columns(stored, added))
         shared = totals.scores()
+        if shared.failure:  # no part of a failed evaluation is a score either
+            aggregator, blank = self.task.aggregator(self._context), Accuracy.of(0, 0)
+            shared = replace(shared, seen=blank, unseen=blank, twins=None, by=None)
         return aggregator.scores(
             replace(
                 shared,
