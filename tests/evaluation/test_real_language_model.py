@@ -13,8 +13,6 @@ from huggingface_hub import try_to_load_from_cache
 from stifel_factory import evaluate, import_file
 from support import command, free_ports, wait_until
 
-pytestmark = pytest.mark.slow
-
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WEIGHTS = try_to_load_from_cache(NAME, "model.safetensors")
 SUMS = """prompt,answer,split
@@ -27,9 +25,8 @@ SUMS = """prompt,answer,split
 CHAT = {"examples": 2, "max_tokens": 6}
 PLAIN = {"chat": False, "examples": 3, "max_tokens": 6}
 
-pytestmark = pytest.mark.skipif(
-    not isinstance(WEIGHTS, str), reason=f"{NAME} is not downloaded: run `make language-model`"
-)
+MISSING = f"{NAME} is not downloaded: run `make language-model`"
+pytestmark = [pytest.mark.heavy, pytest.mark.skipif(not isinstance(WEIGHTS, str), reason=MISSING)]
 
 
 @pytest.fixture(scope="module")

@@ -127,10 +127,11 @@ def test_longhand_takes_a_new_operator_in_a_later_stage(sums, differences, tmp_p
     ],
 )
 def test_a_stage_that_cannot_follow_is_refused(
-    kind, generator, call, cause, first, built, tmp_path
+    kind, generator, call, cause, first, built, tmp_path, monkeypatch
 ):
+    monkeypatch.chdir(data := built(generator, size=150))
     with pytest.raises(UsageError, match=cause):
-        train(kind, built(generator, size=150), tmp_path / "out", **{"init": first} | call)
+        train(kind, data, tmp_path / "out", **{"init": first} | call)
     assert not (tmp_path / "out").exists()
 
 

@@ -10,6 +10,7 @@ from stifel_factory.core.arrays import from_texts
 from stifel_factory.core.limbs import limbs_to_text, to_integers
 from stifel_factory.core.randomness import Rng, Rngs, key, limbs_below, permuted_pairs, random_bits
 from stifel_factory.core.ranges import RowRange, parse_range
+from stifel_factory.scoring.totals import Totals
 from stifel_factory.tasks.arithmetic import pairs
 from stifel_factory.tasks.arithmetic.columns import calculate
 from stifel_factory.tasks.base.registry import find_generator
@@ -153,11 +154,13 @@ def test_the_gap_rule_is_exact(b):
 @pytest.mark.parametrize(("limit", "distinct"), [(30, 30), (29, None)])
 def test_distinct_triples_are_counted_across_batches_of_any_width(limit, distinct, monkeypatch):
     monkeypatch.setattr(scores, "_MAX_DISTINCT", limit)
-    scorer, stifel = scores.TripleScorer("is_stifel"), find_generator("stifel").configure({})
+    scorer, stifel = scores.TripleAggregator("is_stifel", 1), find_generator("stifel").configure({})
     small, large = (stifel.table(parse_range(span)) for span in ("1:+20", "1e30:+10"))
     for batch in (small, pa.concat_tables([small, large]), large, small, small[:1]):
-        scorer.add(batch, np.ones(len(batch)))
-    assert scorer.scores().groups["none"].distinct == distinct
+        answers = np.ones(len(batch))
+        scorer.add(batch, answers, scores.TripleGrader("is_stifel", None)(batch, answers))
+    shared = Totals(stifel.recipe, None, (), False, 1).scores()
+    assert scorer.scores(shared).groups["none"].distinct == distinct
 
 
 @pytest.mark.parametrize(

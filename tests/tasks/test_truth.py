@@ -77,7 +77,7 @@ def test_the_stored_answers_score_100_and_the_solvers_do_not(halves, built):
     data = built("clock", "1:+200", halves=halves)
     assert evaluate(stored(data), data)["accuracy"] == 1
     sums = evaluate(lambda prompts: [int(p[0]) + int(p[2]) for p in prompts], data)
-    assert sums["accuracy"] == (0 if halves else 0.28)
+    assert sums["accuracy"] == (0.01 if halves else 0.28)  # 0+0 is 0.0
 
 
 def test_the_gpt_learns_the_stored_answers_and_says_that_it_has_no_trace(built, tmp_path, caplog):

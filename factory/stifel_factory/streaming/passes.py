@@ -52,7 +52,7 @@ class History:
     request: EpochRequest = field(default_factory=EpochRequest)
     requests_served: int = 0
     is_read_by_workers: bool = False
-    passes: dict[tuple[int, int], Pass] = field(default_factory=dict)
+    passes: dict[tuple[int, ...], Pass] = field(default_factory=dict)
 
     def take_request(self, request: EpochRequest) -> int | None:
         """The epoch that it asks for, unless an earlier pass has served it."""
@@ -61,7 +61,7 @@ class History:
         self.requests_served = request.serial
         return request.epoch
 
-    def add(self, name: tuple[int, int], new: Pass) -> None:
+    def add(self, name: tuple[int, ...], new: Pass) -> None:
         others = [item for item in self.passes.items() if item[0] != name]
         self.passes = dict([*others[-_PASSES_KEPT:], (name, new)])
 

@@ -56,6 +56,7 @@ class TorchDataset(IterableDataset[dict[str, Any]]):
         self._request: EpochRequest | None = EpochRequest()
         self._state: Position | None = None
         self._state_to_resume: Position | None = None
+        self._passes_as_worker = 0
         self._lightning_epoch: int | None = None
 
     def set_epoch(self, epoch: int) -> None:
@@ -122,7 +123,9 @@ class TorchDataset(IterableDataset[dict[str, Any]]):
         if worker is None:
             self._state = None
             return self._read_alone(ranks)
-        name = worker.num_workers, worker.seed - worker.id
+        # Persistent workers keep their seed, and a slow one may be a whole pass behind the others.
+        self._passes_as_worker += 1
+        name = worker.num_workers, worker.seed - worker.id, self._passes_as_worker
         return self._read_as_worker(ranks, name, worker.id, self._join(name, worker.id))
 
     # Reading
@@ -135,7 +138,7 @@ class TorchDataset(IterableDataset[dict[str, Any]]):
         yield from self._read(ranks, start, Turn(), worker=None)
         self._state = None
 
-    def _join(self, name: tuple[int, int], worker: int) -> Pass:
+    def _join(self, name: tuple[int, ...], worker: int) -> Pass:
         saved, self._state_to_resume = self._state_to_resume, None
         with self._history.edit() as history:
             joined = history.passes.get(name)
@@ -154,7 +157,7 @@ class TorchDataset(IterableDataset[dict[str, Any]]):
         return joined
 
     def _read_as_worker(
-        self, ranks: Ranks, name: tuple[int, int], worker: int, joined: Pass
+        self, ranks: Ranks, name: tuple[int, ...], worker: int, joined: Pass
     ) -> Iterator[dict[str, Any]]:
         start, first, workers = joined.start, worker, name[0]
         if saved := joined.saved_states.get(worker):

@@ -8,10 +8,11 @@ sum        57+68+99=224   after the steps 521,422, the running sums with their u
 
 import re
 import string
+from collections.abc import Mapping
 from functools import reduce
 from itertools import accumulate
 from operator import xor
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -63,6 +64,11 @@ class Algorithms(TextGenerator):
         prompt = ("+" if self.function == "sum" else "^").join(texts) + "="
         key = " ".join(sorted(texts)) if len(texts) > 1 else None  # the order makes no difference
         return Example(prompt, "".join(answer), f"length {length}", key, steps)
+
+    def check(self, index: int, row: Mapping[str, Any]) -> Any:
+        padding = self._carry_digits - 1 if self.function == "sum" else 0
+        length = len(re.split(r"[+^=]", row["prompt"])[0]) - padding
+        return super().check(index, row) and row["group"] == f"length {length}"
 
     def solve(self, prompt: str) -> str:
         texts = re.split(r"[+^]", prompt.removesuffix("="))
