@@ -134,3 +134,14 @@ def test_a_run_audits_a_model_of_a_mixture_on_the_data_that_it_scores(folder, tm
     )
     report = factory.run(file, tmp_path / "run").report.read_text()
     assert "Refuted" in report and "digits=1234" in report
+
+
+@pytest.mark.parametrize(("data", "file"), [("own", "rows.csv"), ("both", "rows.parquet")])
+def test_an_export_keeps_its_grading_when_it_is_imported(data, file, folder, tmp_path):
+    def oracle(prompts):
+        sums = {p: str(sum(map(int, p[:-1].split("+")))) for p in prompts if "+" in p}
+        return [sums.get(prompt) or first_largest([prompt])[0] for prompt in prompts]
+
+    factory.export(folder / data, tmp_path / file)
+    imported = factory.import_file(tmp_path / file, tmp_path / "again")
+    assert factory.evaluate(oracle, imported.path, split="all")["accuracy"] == 1

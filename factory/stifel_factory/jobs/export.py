@@ -11,11 +11,14 @@ import pyarrow.compute as pc
 from stifel_factory.core.errors import UsageError
 from stifel_factory.core.files import PathLike, local_path
 from stifel_factory.core.progress import Progress
+from stifel_factory.core.recipe import Recipe
 from stifel_factory.dataset import Dataset
 from stifel_factory.jobs.output import is_standard_output, is_stream, open_output
 from stifel_factory.jobs.split_folder import split_folder_writer
 from stifel_factory.jobs.table_file import TABLE_FORMATS, Write, choose_format, table_writer
+from stifel_factory.tasks.base.generator import GRADED_BY, GRADING_RECIPE
 from stifel_factory.tasks.base.importer import Importer
+from stifel_factory.tasks.base.sources import source_recipes
 from stifel_factory.tasks.importers import IMPORTERS
 
 _ENDINGS = ("txt", *TABLE_FORMATS)
@@ -39,7 +42,9 @@ def export(
     format = choose_format(file, format, (*_ENDINGS, "messages") if format else _ENDINGS)
     dataset, rows = Dataset(path, pubkey), 0
     chosen = None if split == "all" else split
-    tables = dataset.tables(chosen)
+    tables: Iterator[pa.Table] = map(
+        partial(_with_grading, dataset.spec.recipe), dataset.tables(chosen)
+    )
     if format == "parquet" and _is_for_a_folder(file):
         writer = split_folder_writer(file, dataset.manifest, chosen)
     elif format in TABLE_FORMATS:
@@ -54,6 +59,26 @@ def export(
             rows += table.num_rows
             progress.advance(1)
     return rows
+
+
+def _with_grading(recipe: Recipe, table: pa.Table) -> pa.Table:
+    """Name the recipe of each row that has its own grading, so that an import is graded alike."""
+    sources = source_recipes(recipe) or {"": recipe}
+    graded = {
+        name: source.model_dump_json()
+        for name, source in sources.items()
+        if GRADED_BY in source.options or source.task != recipe.task
+    }
+    if not graded:
+        return table
+    names = [""] * len(table) if "" in graded else table["source"].to_pylist()
+    column = [graded.get(name, "") for name in names]
+    if GRADING_RECIPE in table.column_names:  # from an imported source
+        column = [
+            new or old for new, old in zip(column, table[GRADING_RECIPE].to_pylist(), strict=True)
+        ]
+        table = table.drop_columns(GRADING_RECIPE)
+    return table.append_column(GRADING_RECIPE, pa.array(column, pa.string()))
 
 
 def _is_for_a_folder(file: PathLike) -> bool:

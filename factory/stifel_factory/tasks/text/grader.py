@@ -11,13 +11,14 @@ import pyarrow as pa
 from stifel_factory.core.errors import DataError, UsageError, shorten
 from stifel_factory.core.limbs import Floats
 from stifel_factory.core.recipe import Recipe
+from stifel_factory.tasks.base.capabilities import require
 from stifel_factory.tasks.base.generator import GRADED_BY, GRADING_RECIPE
-from stifel_factory.tasks.base.grading import Grader
+from stifel_factory.tasks.base.grading import Grader, ScoringContext
 from stifel_factory.tasks.base.predictor import Answers
 from stifel_factory.tasks.base.registry import loaded_generator
 from stifel_factory.tasks.base.replies import CutOff, Reading
 from stifel_factory.tasks.base.scores import rows_by_value
-from stifel_factory.tasks.base.task import Row
+from stifel_factory.tasks.base.task import Row, ScoredTask
 from stifel_factory.tasks.text.values import is_right
 
 Value = int | str
@@ -60,8 +61,10 @@ class TextGrader(Grader):
         )
         if GRADING_RECIPE in rows.column_names:
             for recipe, numbers in rows_by_value(rows[GRADING_RECIPE]).items():
-                if recipe and (score := score_function(_read_recipe(recipe))):
-                    grades[numbers] = _own_scores(score, rows.take(numbers), answers[numbers])
+                if recipe:
+                    own = rows.take(numbers).drop_columns(GRADING_RECIPE)
+                    replies = np.array([answer or "" for answer in answers[numbers]], object)
+                    grades[numbers] = _grader_of(recipe)(own, replies).scores
         return grades
 
     def _is_right(self, answer: str | None, truth: Value, prompt: str) -> bool:
@@ -110,6 +113,11 @@ def _own_score(function: ScoreFunction, row: Row, answer: str | None) -> float:
             f"{shorten(answer)!r}. It must give a number from 0 to 1."
         )
     return float(score)
+
+
+def _grader_of(text: str) -> Grader:
+    recipe = _read_recipe(text)
+    return require(recipe.task, ScoredTask).grader(ScoringContext(recipe, None, "whole"))
 
 
 def _read_recipe(text: str) -> Recipe:
