@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from stifel_factory import Generator, build, open_dataset, register
+from stifel_factory.core import ranges
 from stifel_factory.dataset import Dataset
 
 TINY_SHARD_ROWS = 20
@@ -25,12 +26,17 @@ class Numbered(Generator):
         return {"n": list(map(str, numbers)), "split": list(map(split, numbers))}
 
 
-@pytest.fixture
-def tiny(monkeypatch, tmp_path):
-    """Opens a dataset of the numbers 1 .. rows, in shards of 20. Not for use beside `built`."""
+def set_shard_rows(rows):
     for name, module in list(sys.modules.items()):
         if name.startswith("stifel_factory.") and hasattr(module, "SHARD_ROWS"):
-            monkeypatch.setattr(module, "SHARD_ROWS", TINY_SHARD_ROWS)
+            module.SHARD_ROWS = rows
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    """Opens a dataset of the numbers 1 .. rows, in shards of 20. Not for use beside `built`."""
+    usual = ranges.SHARD_ROWS
+    set_shard_rows(TINY_SHARD_ROWS)
 
     def tiny(rows, virtual=True):
         out = tmp_path / f"{rows}-{virtual}"
@@ -38,7 +44,8 @@ def tiny(monkeypatch, tmp_path):
             build("numbered", f"1:+{rows}", out, virtual=virtual, workers=1)
         return open_dataset(out)
 
-    return tiny
+    yield tiny
+    set_shard_rows(usual)  # also in the modules that were first imported meanwhile
 
 
 @pytest.fixture
