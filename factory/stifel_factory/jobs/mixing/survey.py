@@ -22,12 +22,12 @@ from stifel_factory.core.ranges import SHARD_ROWS
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.dataset import Dataset
 from stifel_factory.tasks.base.capabilities import require
+from stifel_factory.tasks.base.grading import Flags
 from stifel_factory.tasks.base.registry import loaded_generator
 from stifel_factory.tasks.base.sources import rows_by_source, source_recipes
 from stifel_factory.tasks.base.splits import SPLITS
-from stifel_factory.tasks.base.task import ScoredTask
+from stifel_factory.tasks.base.task import IMPORTED_KEY, ScoredTask
 from stifel_factory.tasks.imported import is_import
-from stifel_factory.tasks.text.task import key_hashes
 
 TRAIN, LEFT_OUT = 0, len(SPLITS)
 """A row's state is its split's place in SPLITS, or LEFT_OUT."""
@@ -46,9 +46,6 @@ class Survey:
         self, inputs: list[Dataset], without: list[Dataset], task: ScoredTask, files: ExitStack
     ) -> None:
         self._datasets, self._task = [*inputs, *without], task
-        recipes = [dataset.spec.recipe for dataset in self._datasets]
-        sources = (s for recipe in recipes for s in source_recipes(recipe).values() or [recipe])
-        self._generators = sorted({s.generator for s in sources if not is_import(s)})
         # The rows of all datasets are numbered in one sequence.
         self._starts = np.cumsum([0, *(dataset.rows for dataset in self._datasets)])
         self._states = files.enter_context(TemporaryFile())  # noqa: SIM115
@@ -83,29 +80,31 @@ class Survey:
                     states = _splits_of(rows, dataset)
                     self._states.write(states.tobytes())
                     first = self._starts[place] + ordinal * SHARD_ROWS
-                    for numbers, hashes, is_twin in self._hashes(rows, dataset.spec.recipe):
+                    held_out, recipe = (states != TRAIN) | is_test_set, dataset.spec.recipe
+                    for numbers, hashes, is_twin in self._hashes(rows, recipe, held_out):
                         records = np.empty(len(hashes), _RECORD)
                         records["hash"], records["row"] = hashes, first + numbers
-                        records["is_held_out"] = is_test_set or states[numbers] != TRAIN
-                        records["is_twin"] = is_twin
+                        records["is_held_out"], records["is_twin"] = held_out[numbers], is_twin
                         _distribute(records, partitions)
                     progress.advance(rows.num_rows)
         self._states.flush()
 
-    def _hashes(self, rows: pa.Table, recipe: Recipe) -> Iterator[tuple[Any, Bits, bool]]:
+    def _hashes(
+        self, rows: pa.Table, recipe: Recipe, held_out: Flags
+    ) -> Iterator[tuple[Any, Bits, bool]]:
         """Yield row numbers with hashes of their problems, and whether those are of twins."""
         groups = [(recipe, np.arange(rows.num_rows), rows)]
         if sources := source_recipes(recipe):
             groups = [(sources[name], numbers, own) for name, numbers, own in rows_by_source(rows)]
         for source, numbers, own in groups:
             task = require(source.task, ScoredTask)
-            inputs, keys, twins = task.problems(own, source)
+            inputs, keys, twins, bare_keys = task.problems(own, source)
             yield numbers, inputs, False
             if keys is not None:
                 yield numbers, keys, False
-            if keys is not None and is_import(source):  # they may be any generator's keys
-                for generator in self._generators:
-                    yield numbers, key_hashes(own, generator), False
+            if bare_keys is not None:  # so that an imported row meets a generated one
+                crossed = np.where(held_out[numbers], bare_keys ^ IMPORTED_KEY, bare_keys)
+                yield numbers, crossed, False
             if task is not self._task:  # another task may spell a problem differently
                 yield numbers, self._task.problems(own, None).inputs, False
             # Not a plugin's twins, or the digest would depend on whether the plugin is loaded.

@@ -9,7 +9,7 @@ from stifel_factory.core.randomness import Bits
 from stifel_factory.core.recipe import Recipe
 from stifel_factory.tasks.base.grading import Flags
 from stifel_factory.tasks.base.sources import problems_of
-from stifel_factory.tasks.base.task import ProblemHashes
+from stifel_factory.tasks.base.task import IMPORTED_KEY, ProblemHashes
 
 
 class ProblemSet:
@@ -25,7 +25,9 @@ class ProblemSet:
 
     def has(self, problems: ProblemHashes) -> Flags:
         """Return for each row whether the set has its inputs or its key."""
-        return self._contains(problems.inputs) | self._contains(problems.keys)
+        crossed = None if problems.bare_keys is None else problems.bare_keys ^ IMPORTED_KEY
+        found = self._contains(problems.inputs) | self._contains(problems.keys)
+        return found | self._contains(crossed)
 
     def has_twin_of(self, problems: ProblemHashes) -> Flags:
         return self._contains(problems.twins) & ~self.has(problems)

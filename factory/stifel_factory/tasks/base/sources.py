@@ -32,9 +32,9 @@ def problems_of(rows: pa.Table, recipe: Recipe) -> ProblemHashes:
     """Return the hashes of the problems in any scored rows, whether mixed or not."""
     if not ((sources := source_recipes(recipe)) and rows.num_rows):
         return require(recipe.task, ScoredTask).problems(rows, recipe)
-    hashes, has_twins = np.empty((3, rows.num_rows), np.uint64), False
+    hashes, has_twins = np.empty((4, rows.num_rows), np.uint64), False
     for name, numbers, own in rows_by_source(rows):
         found = problems_of(own, sources[name])
         hashes[:, numbers] = [found.inputs if part is None else part for part in found]
         has_twins |= found.twins is not None
-    return ProblemHashes(hashes[0], hashes[1], hashes[2] if has_twins else None)
+    return ProblemHashes(hashes[0], hashes[1], hashes[2] if has_twins else None, hashes[3])

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from stifel_factory.core.arrays import whole
@@ -14,6 +15,7 @@ from stifel_factory.tasks.base.grading import Grader, ScoringContext
 from stifel_factory.tasks.base.scores import Aggregator, Scores
 
 Row = Mapping[str, Any]
+IMPORTED_KEY = np.uint64(1)
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,9 @@ class ProblemHashes(NamedTuple):
     """Of the rows' column `key`, if they have one."""
     twins: Bits | None = None
     """Equal for all twins of a problem, if the task has twins."""
+    bare_keys: Bits | None = None
+    """Of the keys without their generator's name, because an import's may be any generator's.
+    An imported row's and a generated row's differ just in the bit IMPORTED_KEY."""
 
 
 class Task:

@@ -23,7 +23,15 @@ from stifel_factory.tasks.base.registry import loaded_generator
 from stifel_factory.tasks.base.replies import Reading
 from stifel_factory.tasks.base.report import Estimate, Metric
 from stifel_factory.tasks.base.splits import SPLITS
-from stifel_factory.tasks.base.task import ProblemHashes, Row, RowFault, find_task, hash_columns
+from stifel_factory.tasks.base.task import (
+    IMPORTED_KEY,
+    ProblemHashes,
+    Row,
+    RowFault,
+    find_task,
+    hash_columns,
+)
+from stifel_factory.tasks.imported import is_import
 from stifel_factory.tasks.text.algorithms import Algorithms
 from stifel_factory.tasks.text.domain import generated_domain
 from stifel_factory.tasks.text.gcd import Gcd
@@ -60,11 +68,15 @@ class CorpusTask(Interactive, Promptable, Reported, Auditable):
         return row["split"] in SPLITS or RowFault(f"its split must be one of {', '.join(SPLITS)}")
 
     def problems(self, rows: pa.Table, recipe: Recipe | None) -> ProblemHashes:
-        keys = None
-        if recipe and "key" in rows.column_names:
-            keys = key_hashes(rows, recipe.generator)
         prompts = self._plain_prompts(rows["prompt"])
-        return ProblemHashes(hash_columns(prompts), keys, self._twin_hashes(prompts, recipe))
+        found = ProblemHashes(hash_columns(prompts), twins=self._twin_hashes(prompts, recipe))
+        if not (recipe and "key" in rows.column_names):
+            return found
+        # Two generators may give one key to different problems.
+        keys = hash_columns(rows["key"], salt=f"key {recipe.generator}")
+        bare = hash_columns(rows["key"], salt="key")
+        bare = bare ^ IMPORTED_KEY if is_import(recipe) else bare
+        return found._replace(keys=keys, bare_keys=bare)
 
     def domain(self, request: DomainRequest) -> Domain[Any]:
         return generated_domain(self, request)
@@ -183,11 +195,6 @@ class TextTask(PlainLines):
 
 def corpus_task(name: str) -> CorpusTask:
     return require(name, CorpusTask)
-
-
-def key_hashes(rows: pa.Table, generator: str) -> Bits:
-    """Hash the rows' keys. Two generators may give one key to different problems."""
-    return hash_columns(rows["key"], salt=f"key {generator}")
 
 
 def can_be_asked(models_task: str, task: str) -> bool:
