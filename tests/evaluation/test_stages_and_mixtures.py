@@ -112,6 +112,31 @@ def test_an_imported_row_with_a_held_out_key_stays_out_of_train(folder, tmp_path
     assert not held_out & {row["key"] for row in rows_of(mixed) if row["split"] == "train"}
 
 
+@pytest.mark.parametrize(("trained", "scored"), [("imported", "few"), ("few", "imported")])
+def test_an_import_and_its_generator_know_each_other_s_keys(trained, scored, tmp_path):
+    factory.build("largest-digit", out=tmp_path / "few", options=OPTIONS | {"size": 20})
+    factory.build("largest-digit", out=tmp_path / "other", options=OPTIONS | {"size": 30}, seed=1)
+    factory.export(tmp_path / "other", tmp_path / "other.jsonl")
+    factory.import_file(tmp_path / "other.jsonl", tmp_path / "imported")
+    learned = [row for row in rows_of(tmp_path / trained) if row["split"] == "train"]
+    by_prompt, by_key = (
+        sum(row[name] in {known[name] for known in learned} for row in rows_of(tmp_path / scored))
+        for name in ("prompt", "key")
+    )
+    model = factory.train("bigram", tmp_path / trained, tmp_path / "model").path
+    scores = factory.evaluate(model, tmp_path / scored, split="all")
+    assert by_prompt < by_key == scores["seen"]["rows"] < scores["rows"] + scores["unscorable"]
+
+
+def test_a_stage_goes_on_to_another_corpus_as_its_refusal_says(folder, tmp_path):
+    with pytest.raises(UsageError, match="--weights 1,0"):
+        factory.train("gpt", folder / "sums", tmp_path / "model", init=folder / "first")
+    alone = factory.mix([folder / "own", folder / "sums"], tmp_path / "alone", weights="0,1").path
+    assert {row["source"] for row in rows_of(alone)} == {"addition"}
+    model = factory.train("gpt", alone, tmp_path / "model", init=folder / "first").path
+    assert factory.evaluate(model, folder / "sums")["unscorable"] == 0
+
+
 def test_counterexamples_that_look_like_arithmetic_are_imported_as_text(tmp_path):
     file, options = tmp_path / "wrong.csv", {"function": "reverse", "lengths": "2:3"}
     factory.audit(lambda p: p, generator="algorithms", options=options, counterexamples=file)

@@ -135,6 +135,17 @@ def test_an_edit_reruns_only_what_depends_on_it(study):
     assert study(SMALL, full=True).ran == ["model exact, seed 1", "evaluation check, exact, seed 1"]
 
 
+def test_an_audit_keeps_to_the_evaluation_s_budget(study):
+    text = '[evaluations.why]\nmodels = "rule:gap"\nscale = 1e3\nrows = 2\nbudget = {}\nshow = "{}"'
+    asked = [
+        results(study(text.format(budget, "audit")), "why")[0]["exhibits"]["audit"]["queries"]
+        for budget in (40, 400)
+    ]
+    assert 0 < asked[0] <= 40 < asked[1] <= 400
+    with pytest.raises(UsageError, match="budget goes with"):
+        study(text.format(40, "scores"))
+
+
 def test_steps_that_were_removed_or_altered(study, tmp_path):
     study(SMALL.replace('"scores"', '"attacks"'))
     (tmp_path / "out/figures/mine.png").touch()

@@ -13,7 +13,8 @@ from stifel_factory.models.neural.settings import LoopSettings
 from stifel_factory.models.preset import Preset, Settings
 from stifel_factory.models.registry import preset_of
 from stifel_factory.tasks.base.seen import ProblemSet
-from stifel_factory.tasks.text.task import can_be_asked
+from stifel_factory.tasks.base.task import find_task
+from stifel_factory.tasks.text.task import CorpusTask, can_be_asked
 
 # The other settings fix the network's shape or its line format.
 _MAY_CHANGE = {
@@ -50,9 +51,12 @@ def settings_after(
     if not chosen.uses_torch:
         raise UsageError(f"Only a network can go on from its weights, and {parent.kind} is none.")
     if parent.recipe.task != task:
+        way_on = "Train its first stage on data of the same task."
+        if all(isinstance(find_task(name), CorpusTask) for name in (parent.recipe.task, task)):
+            way_on = "Train both stages on mixtures of the two, as with --weights 1,0 and then 0,1."
         raise UsageError(
             f"The model of --init is for {parent.recipe.task} data, and this is {task} data. "
-            "Train its first stage on data of the same task."
+            + way_on
         )
     if preset not in (None, parent.preset):
         raise UsageError(f"--init keeps its model's preset, {parent.preset}. Leave out --preset.")

@@ -121,6 +121,8 @@ class Evaluation(Step, EvalOptions):
     set: dict[str, Text] | None = None
     """The options of the suites' generator, as after --set."""
 
+    budget: int | None = Field(None, ge=1, le=10**12)
+    """The most inputs that the view `audit` asks of a model."""
     # The rest changes only the report.
     title: str = ""
     text: str = ""

@@ -229,7 +229,8 @@ class Steps:
         if record:
             which = record.job.as_json(), record.weights_sha256, [s.digest for s in record.stages]
             code += _network(record.job.kind) + _user_code(stage.recipe for stage in record.stages)
-        identity = _package_digest(), code_digest(*code), which, data and data.digest, arguments
+        asked = data and data.digest, arguments, section.evaluation.budget
+        identity = _package_digest(), code_digest(*code), which, asked
         path = self._folder.step("evaluations", "", identity)
         # A function, a served model or a user's suite can change in ways that nothing here sees.
         lasts = bool(record or str(model).startswith("rule:")) and section.is_built_in
@@ -249,7 +250,8 @@ class Steps:
             if name in (shown or ()) and name not in found["exhibits"]:
                 with naming(_title("evaluation", section.name, job.name, trial.variant)):
                     loaded = load_model(model, device=self._device)
-                    found["exhibits"][name] = find(loaded, data, section.arguments_for(job))
+                    arguments = section.arguments_for(job) | {"budget": section.evaluation.budget}
+                    found["exhibits"][name] = find(loaded, data, arguments)
                     _store(path, found)
         preset = job.source.preset if isinstance(job.source, TrainingJob) else None
         metadata = None

@@ -104,6 +104,8 @@ def chosen_views(section: Section) -> dict[str, View]:
 
 def _require_known_names(section: Section, views: list[str]) -> None:
     evaluation, scores = section.evaluation, tables.score_columns(section)
+    if evaluation.budget and "audit" not in views:
+        raise UsageError('budget goes with show = ["audit"]. For a sample of rows, use limit.')
     if evaluation.score not in (None, *scores):
         raise unknown("score", str(evaluation.score), scores)
     swept = tables.swept_columns(section, tables.main_score(section)[1]) if "sweep" in views else {}
