@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -9,6 +10,8 @@ from stifel_factory.jobs import user_code
 
 # The tests run on a process for each core, so threads would only be in each other's way.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+gc.disable()  # until the tests are collected
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -27,6 +30,12 @@ os.environ |= {
 
 def pytest_addoption(parser):
     parser.addoption("--heavy", action="store_true", help="Also run the tests marked heavy.")
+
+
+def pytest_collection_finish():
+    """With torch loaded, each full collection of garbage would take a second."""
+    gc.freeze()
+    gc.enable()
 
 
 def pytest_runtest_setup(item):

@@ -46,6 +46,7 @@ def test_models_of_format_1_still_answer_the_same(case):
     assert answers == pytest.approx(case["answers"], abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES["trainings"], ids=lambda case: case["folder"])
 def test_trainings_of_format_1_still_resume(case, built, tmp_path, caplog):
     caplog.set_level(logging.INFO, "stifel_factory")

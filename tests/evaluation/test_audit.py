@@ -76,6 +76,7 @@ def plugin():
     _REGISTRY.update(known)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "generator", "arguments"),
     [
@@ -104,6 +105,7 @@ def test_a_correct_function_is_unrefuted_within_the_budget(answer, generator, ar
     assert len(asked) <= arguments["budget"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("generator", "options", "size"),
     [
@@ -137,6 +139,7 @@ def test_a_proof_for_small_triples_asks_each_once():
     assert (found["verdict"], sorted(asked)) == ("proved", list(product("123456789", repeat=3)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -191,6 +194,7 @@ def test_a_failure_that_does_not_recur_neither_refutes_nor_proves():
     assert "asked for again" in found["method"]
 
 
+@pytest.mark.slow
 def test_an_input_on_which_a_function_raises_is_a_counterexample():
     model = each(lambda prompt: ARITHMETIC.solve(prompt) // ("7+" not in prompt))
     [example] = audit(model, generator="addition", budget=1000)["counterexamples"]
@@ -220,6 +224,7 @@ def test_a_model_that_is_close_to_wrong_is_probed_there():
     assert near > 1.5 * usual
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "arguments", "name", "imported"),
     [

@@ -56,6 +56,7 @@ def test_equal_models_are_not_proved_equal(files):
     assert result["interval"][0] < -0.1 < 0.1 < result["interval"][1]
 
 
+@pytest.mark.slow
 def test_the_interval_holds_the_true_difference_and_is_narrower_than_unpaired_ones(files):
     counts = np.random.default_rng(0).multinomial(100, [0.69, 0.02, 0.07, 0.22], 100).tolist()
     intervals = [compare(*files(*verdicts(*drawn)))["interval"] for drawn in counts]

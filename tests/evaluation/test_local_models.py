@@ -31,16 +31,16 @@ def sums(tmp_path_factory):
     return import_file(file, file.with_name("data"), split="test").path
 
 
-def save(folder, kind=hf.GPT2LMHeadModel, seed=0, **generation):
+def save(folder, has_encoder=False, seed=0, **generation):
     torch.manual_seed(seed)
     shared = {"vocab_size": len(SYMBOLS), "eos_token_id": 0, "bos_token_id": 0}
-    if kind is hf.T5ForConditionalGeneration:
+    if has_encoder:
         sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
         config = hf.T5Config(**shared, **sizes, decoder_start_token_id=1, initializer_factor=4.0)
     else:
         sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": CONTEXT}
         config = hf.GPT2Config(**shared, **sizes, initializer_range=1.0)
-    network = kind(config).eval()
+    network = (hf.T5ForConditionalGeneration if has_encoder else hf.GPT2LMHeadModel)(config).eval()
     if generation:
         network.generation_config = hf.GenerationConfig(**generation)
     network.save_pretrained(folder)
@@ -79,7 +79,7 @@ def test_a_batch_is_greedy_whatever_the_models_own_settings(tmp_path):
 
 
 def test_a_model_with_an_encoder(tmp_path):
-    network = save(tmp_path, hf.T5ForConditionalGeneration)
+    network = save(tmp_path, has_encoder=True)
     expected = [greedy(network, prompt, 4) for prompt in PROMPTS]
     assert len(set(expected)) > 1
     assert replies(tmp_path, max_tokens=4) == expected

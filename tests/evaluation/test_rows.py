@@ -46,6 +46,7 @@ def test_predictions_on_suites_name_theirs(tmp_path):
     assert all(row["correct"] and row["prediction"] == row["is_stifel"] for row in rows)
 
 
+@pytest.mark.slow
 def test_a_limit_is_a_fixed_sample_from_all_over_a_sorted_file(tmp_path):
     lines = [f"{n}{'+' if n < 100_000 else '*'}0,{n * (n < 100_000)},test" for n in range(125_000)]
     (tmp_path / "sorted.csv").write_text("\n".join(["prompt,answer,split", *lines]))

@@ -48,6 +48,7 @@ def test_scale_as_the_size_of_c():
         assert 0.999e15 < 2 * n * (n + 1) + 1 < 2.001e15
 
 
+@pytest.mark.slow
 def test_a_users_function_from_the_command_line(built, tmp_path):
     (tmp_path / "mine.py").write_text(
         "def half(a, b, c):\n    return [0.5 for x in a if x.isdigit()]"
@@ -72,6 +73,7 @@ def test_a_faulty_function_is_explained(function, cause):
         at(function, "1e3", attacks="PA01")
 
 
+@pytest.mark.slow
 def test_predict_shows_the_exact_answer_beside_the_models():
     verdict = factory_json("predict", "rule:gap", 5, 4, 5)["is_stifel"]
     assert (verdict["answer"], verdict["exact"]) == (True, False)

@@ -9,6 +9,7 @@ from stifel_factory import DataError, UsageError, build, keygen, verify
 from support import flip_bit, forge, problems, shard, snapshot
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how", [{"workers": 1}, {"workers": 3}, {"virtual": True}, {"virtual": True, "workers": 2}]
 )
@@ -158,6 +159,7 @@ class TestSigning:
         assert build("stifel", "1:+300k", dataset, key=keys[0]).reused == 2
         assert verify(dataset, pubkey=keys[1]).ok
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("signed_before", [False, True])
     @pytest.mark.parametrize("rows", ["1:+250k", "1:+300k"])
     def test_a_forgery_is_never_signed(self, signed_before, rows, dataset, keys):

@@ -83,6 +83,7 @@ SAVED_TRIPLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAVED_TRIPLES)
 def test_triples_as_people_save_them(name, load):
     assert load(SAVED_TRIPLES[name]).digest == load(table()).digest
@@ -170,6 +171,7 @@ def test_a_corpus_as_people_save_it(content, load):
     assert load(content).digest == load(SUMS).digest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "options", "digest"),
     [
@@ -216,6 +218,7 @@ def test_triples_keep_their_splits(load):
     }
 
 
+@pytest.mark.slow
 def test_a_killed_import_leaves_no_spool(tmp_path):
     (tmp_path / "sums.txt").write_text(SUMS)
     killed = (
@@ -258,6 +261,7 @@ def test_an_import_is_never_mixed_with_another_or_regenerated(load):
     assert verify(first.path).ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["txt", "csv", "jsonl"])
 @pytest.mark.parametrize(
     ("generator", "options", "rows", "columns"),
@@ -307,6 +311,7 @@ def test_messages_are_a_chat_a_line_and_import_again(load, built, tmp_path):
         export(built("stifel", "1:+1"), file, format="messages")
 
 
+@pytest.mark.slow
 def test_export_by_split_and_to_a_pipe(tmp_path):
     math = build("math", out=tmp_path / "math", options={"holdout": "original"}).path
     lines = factory("export", math, "-", "--split", "validation").stdout.splitlines()

@@ -265,6 +265,7 @@ def test_a_number_past_the_limit_is_refused(form, load):
         load(form.replace("N", "7" * 90_000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 )

@@ -85,6 +85,7 @@ def test_nothing_is_guessed(content, cause, load):
 TEXT = st.text("=-+'\",;\t\r\n #$7aé\x1b\u2028\ufeff", min_size=1, max_size=8).filter(str.strip)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(st.lists(st.tuples(TEXT, TEXT), min_size=5, max_size=20))
 def test_any_text_survives_export_and_import(tmp_path_factory, pairs):
@@ -144,6 +145,7 @@ def test_a_line_break_is_not_exported_as_a_line(load, tmp_path):
         export(load('{"prompt": "a\\nb", "answer": "c"}').path, tmp_path / "rows.txt")
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     (tmp_path / "words.jsonl").write_text('{"story": "Two and two?", "total": " four"}\n')
     command = ["import", "words.jsonl", "--out", "w", "--columns", "prompt=story,answer=total"]

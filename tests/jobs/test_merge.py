@@ -43,6 +43,7 @@ def test_a_part_that_does_not_exist_is_refused(part, tmp_path):
         build("stifel", RANGE, tmp_path / "out", part=part)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how", [{}, {"virtual": True}, {"ranges": ["1:+70k", "70001:+7", "70008:250001"]}]
 )

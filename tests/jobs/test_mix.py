@@ -107,6 +107,7 @@ def test_without_works_for_rows_that_have_no_splits(built, tmp_path):
     assert all(row["is_pythagorean"] for row in own) and verify(tmp_path, deep=True).ok
 
 
+@pytest.mark.slow
 def test_weights_hold_in_every_shard_and_split(sums, logic, tmp_path):
     result = command("mix --weights 3,1 --size 210k --out", tmp_path, sums, logic)
     assert result["rows"] == 210_000 and min(s["passes"] for s in result["sources"]) > 1

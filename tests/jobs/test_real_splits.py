@@ -100,6 +100,7 @@ def test_an_export_destroys_nothing(corpus, dataset, tmp_path):
             export(corpus, place, format="parquet")
 
 
+@pytest.mark.slow
 def test_the_documented_task_runs_in_lm_evaluation_harness(corpus, tmp_path, monkeypatch):
     harness = pytest.importorskip("lm_eval")
     import datasets

@@ -51,6 +51,7 @@ def test_only_as_many_workers_start_as_can_hold_a_shard_each(monkeypatch):
     assert (workers("1:+1M"), workers("1:+1M", workers=8), workers("2M:+1M")) == (3, 8, None)
 
 
+@pytest.mark.slow
 def test_a_cap_on_memory_lowers_the_limit(tmp_path):
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (4 * 10**9, 4 * 10**9))

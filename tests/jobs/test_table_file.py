@@ -69,6 +69,7 @@ def test_a_write_protected_file_is_kept(tmp_path):
     assert file.read_text() == "old"
 
 
+@pytest.mark.slow
 def test_what_a_killed_writer_left_is_cleared_and_a_live_one_is_not_disturbed(tmp_path):
     file = tmp_path / "t.csv"
     killed = (
@@ -100,6 +101,7 @@ def test_links_pipes_and_permissions_stay(tmp_path):
     assert pipe.is_fifo() and pq.read_table(pa.BufferReader(got[0])) == ONE
 
 
+@pytest.mark.slow
 def test_standard_output_by_name_is_appended_to(built, tmp_path):
     log = tmp_path / "log.txt"
     log.write_text("before\n")
@@ -126,6 +128,7 @@ def test_the_guard_against_formulas_can_be_undone(tmp_path_factory, cells):
     assert [without_formula_guard(cell) for [cell] in read_csv(file)[1:]] == cells
 
 
+@pytest.mark.slow
 def test_control_characters_never_reach_a_terminal(tmp_path):
     row = {"a": 3, "b": 4, "c": 6, "attack": "x\x1b]0;t\x07\x9b\u202e\ny"}
     (tmp_path / "rows.jsonl").write_text(json.dumps(row))

@@ -55,6 +55,7 @@ def plugin(tmp_path, monkeypatch):
     ATTACKS.pop("MINE", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["finished", "virtual", "unfinished", "of an earlier release"])
 def test_an_edit_that_changes_one_row_is_refused(state, plugin, tmp_path, monkeypatch):
     out, how = tmp_path / "out", {"virtual": state == "virtual", "workers": 1}
@@ -104,6 +105,7 @@ def every_check(new_processes, monkeypatch):
     monkeypatch.setattr(user_code, "_digests_in_new_processes", new_processes)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("every_check")
 @pytest.mark.parametrize(
     ("value", "cause"),
@@ -125,6 +127,7 @@ def test_rows_that_cannot_be_made_again_are_refused(value, cause, plugin, tmp_pa
     assert not shard(tmp_path / "out", 0).exists()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("every_check")
 def test_the_global_random_may_be_seeded_for_each_row(plugin, tmp_path):
     plugin("random.seed(i) or random.random()")

@@ -45,6 +45,7 @@ def test_damage_is_named_and_repaired(name, dataset):
     assert snapshot(dataset) == before
 
 
+@pytest.mark.slow
 def test_workers_find_and_mend_the_same(dataset):
     flip_bit(shard(dataset, 1))
     shard(dataset, 2).unlink()
@@ -99,6 +100,7 @@ def test_a_newer_format_asks_for_an_upgrade(dataset):
         verify(dataset)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "row", [{"c": "5"}, {"a": "3", "b": "4", "c": "5"}, {"a": "x"}], ids=["false", "true", "text"]
 )

@@ -53,6 +53,7 @@ def test_verify_does_not_take_a_widening_for_damage(tmp_path, monkeypatch):
     assert problems(verify(tmp_path)) == [("incomplete", None)]
 
 
+@pytest.mark.slow
 def test_a_training(tmp_path, monkeypatch):
     data, begin = build("hnd", "1:+2000", tmp_path / "data"), ModelFolder.begin
     settings = {"steps": 10, "width": 8, "layers": 1, "batch_size": 512}

@@ -18,6 +18,7 @@ from stifel_factory.models.gpt.model import Gpt, GptDecoder, dropout
 from stifel_factory.models.gpt.positions import Learned
 from stifel_factory.models.gpt.settings import GptSettings
 from stifel_factory.models.neural.generation import generate
+from stifel_factory.models.neural.loop import Loop
 from stifel_factory.models.neural.optimisers import Optimisers
 from stifel_factory.tasks.arithmetic import language as arithmetic
 from stifel_factory.tasks.arithmetic.lines import ArithmeticScratchpad
@@ -40,7 +41,8 @@ ONE_STEP = {"steps": 1, "batch_size": 2}
         ("boolean-3", 7_635),
     ],
 )
-def test_the_published_parameter_counts(preset, parameters, built, tmp_path):
+def test_the_published_parameter_counts(preset, parameters, built, tmp_path, monkeypatch):
+    monkeypatch.setattr(Loop, "_validate", lambda loop, step: {})  # which is slow at these sizes
     data = built(preset.partition("-")[0], size=500, splits="98,2")
     result = train("gpt", data, tmp_path, preset=preset, settings=ONE_STEP)
     assert result.details["parameters"] == parameters

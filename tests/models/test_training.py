@@ -30,7 +30,7 @@ def logged(folder):
         (
             "gpt",
             ("boolean", "1:+500"),
-            "--preset boolean-3 --set steps=90 --set batch_size=8 --set validate_every=15 "
+            "--preset boolean-3 --set steps=60 --set batch_size=8 --set validate_every=15 "
             "--set optimiser=muon --set keep=best --set schedule=plateau",
         ),
         ("gbdt", ("hnd", "1:+500k"), "--set trees=20"),

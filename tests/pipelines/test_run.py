@@ -97,7 +97,7 @@ watch = "logic"
 triples = { models = "trees", scale = [1e3, 1e50], rows = 2, show = ["sweep", "scales", "attacks"] }
 long = { models = ["bigram", "gpt"], lengths = [1, 9], rows = 5 }
 pairs = { models = "near", lengths = "1:3", grid = true, rows = 5, set.hard = 0, show = ["grid"] }
-why = { models = "rule:gap", scale = [1e9], rows = 2, show = ["explain", "audit"] }
+why = { models = "rule:gap", scale = [1e9], rows = 2, budget = 500, show = ["explain", "audit"] }
 swings = { models = "energy", data = "swings" }
 sums = { models = "near", data = "sums", axis = "<img src=x>", published.near."<b>" = 0.125 }
 

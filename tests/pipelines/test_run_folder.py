@@ -55,6 +55,7 @@ def test_a_folder_of_other_things_is_left_alone(files, study, tmp_path):
     assert snapshot(tmp_path / "out") == before
 
 
+@pytest.mark.slow
 def test_a_users_file_is_never_replaced_or_deleted(study, tmp_path):
     out = study(WITH_FIGURE).report.parent
     for name in ("report.html", "scores.csv", "figures/check.seeds.svg"):
@@ -79,6 +80,7 @@ def test_a_users_file_is_never_replaced_or_deleted(study, tmp_path):
         study(TINY)
 
 
+@pytest.mark.slow
 def test_the_report_of_an_earlier_release_is_kept(study):
     out = study(WITH_FIGURE).report.parent
     (out / ".run").write_text("")

@@ -60,6 +60,7 @@ def test_an_answer_that_is_cut_off_is_wrong_though_it_begins_right(reading, buil
     assert (scores["accuracy"], scores["cut_off"]) == (0, scores["rows"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("generator", ["modular", "gcd"])
 def test_swapping_the_operands_earns_nothing_on_unseen_rows(generator, built):
     def scores(**holdout):

@@ -20,6 +20,7 @@ def with_datasets(folder):
     return list(loaded["c"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "read",
     [
@@ -36,6 +37,7 @@ def test_common_readers_get_exact_strings(read, tmp_path):
     assert read(folder) == [str(2 * n * (n + 1) + 1) for n in range(10**30, 10**30 + 100_500)]
 
 
+@pytest.mark.slow
 def test_the_checker_in_the_format_page(tmp_path):
     built = build("hnd", "1:+101k", tmp_path / "hnd", options={"positives": 0.9})
     [checker] = code_blocks("docs/format.md")

@@ -27,7 +27,7 @@ from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.s3 import lease
 from support import command, factory_json, problems, start_factory, wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.heavy
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from stifel_factory.shards.folder import Folder
 from stifel_factory.shards.s3 import client, lease, retry
 from support import code_blocks, free_ports, wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.heavy
 
 ROWS = "1:+250k"
 WHOLE = [".code", "README.md", *(f"data/{i:08}.parquet" for i in range(3)), "manifest.json"]

@@ -58,6 +58,7 @@ def test_a_training_ends_on_what_was_built(kind, settings, tmp_path, monkeypatch
     assert train(kind, data, tmp_path / "model", follow=True, settings=settings) == trained
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("tiny")
 @pytest.mark.parametrize(
     ("kind", "settings", "saves"),

@@ -3,6 +3,7 @@ import pytest
 from stifel_factory import UsageError, open_dataset
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", ["all", "train"])
 @pytest.mark.parametrize(("batch_size", "ranks"), [(1, 1), (10, 3), (33, 5), (1000, 2)])
 @pytest.mark.parametrize("shuffle", [False, True])

@@ -31,6 +31,7 @@ def test_a_loader_gives_one_order_for_any_workers_and_resumes(built):
     assert head + middle + list(load(resumed, 1, multiprocessing_context="spawn")) == alone
 
 
+@pytest.mark.slow
 def test_single_rows_and_set_epoch_with_persistent_workers(built):
     rows = open_dataset(built("stifel", "1e30:+1001")).torch(shuffle=True)
     loader, orders = DataLoader(rows, batch_size=64, num_workers=2, persistent_workers=True), []
@@ -41,6 +42,7 @@ def test_single_rows_and_set_epoch_with_persistent_workers(built):
     assert sorted(orders[1]) == [str(2 * n + 1) for n in range(10**30, 10**30 + 1001)]
 
 
+@pytest.mark.slow
 def test_a_bad_shard_is_named_through_a_loader_worker(dataset):
     flip_bit(shard(dataset, 0))
     with pytest.raises(DataError, match=r"00000000\.parquet"):
@@ -64,6 +66,7 @@ def resumed(built):
     return resumed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
 def test_a_position_gives_its_tail_once_and_then_whole_passes(workers, persistent, resumed):
     loader, found = load(resumed(), workers, persistent_workers=persistent), []
@@ -81,6 +84,7 @@ def test_an_unused_iterator_costs_no_rows(resumed):
     assert rows_a_pass(loader) == 201
 
 
+@pytest.mark.slow
 def test_the_tail_comes_once_also_for_a_copy_and_for_other_loaders(resumed):
     original = resumed()
     rows = pickle.loads(pickle.dumps(original))
@@ -100,6 +104,7 @@ def test_set_epoch_skips_to_a_position(epochs, expected, resumed):
     assert found == expected
 
 
+@pytest.mark.slow
 def test_the_length_of_single_rows_and_of_an_endless_dataset(built):
     dataset = open_dataset(built("math", "1:+250"))
     rows = dataset.torch(split="train", epochs=2)
@@ -116,6 +121,7 @@ def test_the_length_of_single_rows_and_of_an_endless_dataset(built):
             len(endless)
 
 
+@pytest.mark.slow
 def test_partitions_in_a_loader(built):
     dataset = open_dataset(built("stifel", "1e30:+1001"))
     options = {"shuffle": True, "partitions": 4, "rank": 1, "world_size": 2}
@@ -130,6 +136,7 @@ def epochs_of(dataset, count, batch_size=100):
     return [[batch["a"].to_pylist() for batch in stream] for stream in streams]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
 def test_each_pass_is_the_next_epoch_even_if_the_last_was_left_early(workers, persistent, built):
     dataset = open_dataset(built("stifel", "1e30:+1001"))
@@ -141,6 +148,7 @@ def test_each_pass_is_the_next_epoch_even_if_the_last_was_left_early(workers, pe
     assert [[batch["a"] for batch in loader] for _ in range(2)] == epochs[1:3]
 
 
+@pytest.mark.slow
 def test_passes_that_run_at_once_are_each_whole(built):
     dataset = open_dataset(built("stifel", "1e30:+1001"))
     loader = load(dataset.torch(100, shuffle=True), 2)
@@ -148,6 +156,7 @@ def test_passes_that_run_at_once_are_each_whole(built):
     assert sorted(passes) == sorted(epochs_of(dataset, 2))
 
 
+@pytest.mark.slow
 def test_workers_that_have_started_ignore_set_epoch_until_the_next_pass(built):
     dataset = open_dataset(built("stifel", "1e30:+1001"))
     rows, told = dataset.torch(100, shuffle=True), multiprocessing.Event()
@@ -160,6 +169,7 @@ def test_workers_that_have_started_ignore_set_epoch_until_the_next_pass(built):
     ]
 
 
+@pytest.mark.slow
 def test_the_state_of_a_dataset_is_exact_or_refused(built):
     dataset = open_dataset(built("stifel", "1e30:+1001"))
     rows, epochs = dataset.torch(100, shuffle=True), epochs_of(dataset, 2)
@@ -176,6 +186,7 @@ def test_the_state_of_a_dataset_is_exact_or_refused(built):
         dataset.torch(100).load_state_dict(between_passes)
 
 
+@pytest.mark.slow
 def test_a_batch_is_a_dict_of_lists(built):
     dataset = open_dataset(built("stifel", "1e30:+1001"))
     stream = dataset.batches(3)

@@ -45,6 +45,7 @@ def test_rows_that_are_longer_than_the_sample_are_refused_too(tiny, monkeypatch)
         next(tiny(200).batches(shuffle=True, split="all"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"partitions": 2, "world_size": 2}])
 def test_large_pools_give_the_same_rows_and_are_held_one_at_a_time(options, tiny, monkeypatch):
     dataset, alive, most = tiny(333), weakref.WeakValueDictionary(), []

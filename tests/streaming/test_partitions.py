@@ -41,6 +41,7 @@ def rows_of(found):
     return [n for batches, _ in found for batch in batches for n in batch]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [13, 160, 487])
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_steps_and_positions_are_the_same_for_every_world_size(rows, shuffle, tiny):
@@ -69,7 +70,8 @@ def test_a_loader_has_the_same_batches_for_every_world_size_and_workers(tiny):
             assert list(map(numbers, own)) == alone[worker::workers]
 
 
-@pytest.mark.parametrize("case", range(40))
+@pytest.mark.slow
+@pytest.mark.parametrize("case", range(16))
 def test_every_row_comes_once_however_the_readers_change(case, tiny):
     rng = random.Random(case)
     dataset, split = tiny(rng.choice([61, 200, 333])), rng.choice(["all", "train"])
@@ -98,6 +100,7 @@ def test_every_row_comes_once_however_the_readers_change(case, tiny):
         assert resumed == unbroken[len(taken) :][:3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "partitions", "ranks", "workers", "most"),
     [

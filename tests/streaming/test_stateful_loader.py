@@ -28,6 +28,7 @@ def read(loader, steps=None):
     return [list(batch["a"]) for batch in islice(loader, steps)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("workers", "options", "loader_options"),
     [
@@ -55,6 +56,7 @@ def test_any_number_of_stops_leave_the_batches_as_they_were(
     assert [*passes, read(loader)] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize(("epoch", "batches"), [(None, 0), (0, 0), (1, 11)])
 def test_a_state_saved_after_the_last_batch(epoch, batches, workers, dataset):
@@ -69,6 +71,7 @@ def test_a_state_saved_after_the_last_batch(epoch, batches, workers, dataset):
     assert batches or read(resumed) == second_epoch
 
 
+@pytest.mark.slow
 def test_one_state_resumes_other_ranks_and_batch_sizes(dataset):
     def new_loader(batch_size, rank, world_size, state=None):
         rows = dataset.torch(batch_size, shuffle=True, rank=rank, world_size=world_size)

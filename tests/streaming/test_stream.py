@@ -42,6 +42,7 @@ def test_shuffling_mixes_shards_and_depends_on_seed_and_epoch(pristine):
     assert {int(a) // 200_002 for a in first()} == {0, 1, 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ranks", "batch_size", "pool"), [(1, 7001, 1), (3, 5000, 2), (7, 35_714, 4), (4, 10**6, 1)]
 )
@@ -107,6 +108,7 @@ def test_the_order_and_positions_are_those_of_the_first_release(
 POSITIONS = ROOT / "tests/fixtures/v2-positions"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", json.loads((POSITIONS / "positions.json").read_text()))
 @pytest.mark.parametrize("by_method", [False, True])
 def test_positions_of_the_second_release_resume(case, by_method):

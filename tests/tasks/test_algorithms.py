@@ -47,6 +47,7 @@ def test_swapped_operands_share_a_split():
     assert all(splits[f"{x}+{y}="] == splits[f"{y}+{x}="] for x, y in product(range(10), repeat=2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
 def test_five_digits_show_every_window_that_long_lines_have(options):
     def windows(length):

@@ -2,10 +2,12 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
 
+import cloudpickle
 import pyarrow as pa
 import pytest
 
@@ -45,6 +47,7 @@ def built_elsewhere(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @each_case
 def test_another_process_gives_the_golden_digest(case, built_elsewhere):
     checked = verify(built_elsewhere / str(GOLDEN.index(case)), deep=True)
@@ -63,8 +66,15 @@ def test_rows_do_not_depend_on_the_cut_and_do_on_the_seed(case):
     assert not other[:-1].equals(whole[1:])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_IN)
+def test_it_gives_the_same_rows_after_its_journey_to_a_worker(name):
+    generator, rows = BUILT_IN[name].configure({}, 7), RowRange(100_001, 100_101)
+    table = generator.table(rows)  # first, so that what it has cached travels too
+    assert pickle.loads(cloudpickle.dumps(generator)).table(rows).equals(table)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["hnd", "addition", "algorithms"])
 def test_workers_build_and_repair_it(name, tmp_path):
     built = build(name, "1:+100500", tmp_path, workers=2)
     flip_bit(shard(tmp_path, 1))

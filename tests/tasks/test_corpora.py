@@ -39,6 +39,7 @@ def by_python(prompt):
     return eval(re.sub(r"(\d+)/", r"Number(\1)/", text))
 
 
+@pytest.mark.slow
 def test_addition_is_the_studys_corpus():
     table = find_generator("addition").configure({}).table(RowRange(1, 10**6 + 1))
     lines = {
@@ -67,6 +68,7 @@ def test_addition_options(tmp_path):
         build("addition", "1:+101", tmp_path, options={"digits": 1})
 
 
+@pytest.mark.slow
 def test_math_is_the_studys_corpus():
     rows = corpus("math", holdout="original")
     assert tally(rows, "group") == dict.fromkeys("+-*/", 5000)
@@ -193,6 +195,7 @@ def twins_of(prompt):
     return unordered(ast.parse(re.sub(r"\b0+(\d)", r"\1", text), mode="eval").body)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -248,6 +251,7 @@ def test_scores_and_inspect_count_twins_among_the_unseen(name, options, tmp_path
     assert scores["share_twins"] == inspect(data)["twins_in_training"]["test"] == share
 
 
+@pytest.mark.slow
 def test_options_that_leave_no_expression():
     with pytest.raises(UsageError, match="no expression"):
         corpus("math", operands="0:1", operators="/")

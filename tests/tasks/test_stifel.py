@@ -38,6 +38,7 @@ def test_where_a_carry_runs_through_many_limbs(head, zeros):
         assert_exact(max(1, n - 20), 40)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "start",
     [1, 2**31 - 50_000, isqrt(2**63) - 50_000, isqrt(2**127) - 50_000, 10**50 - 50_001, 7**59],
