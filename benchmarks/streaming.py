@@ -41,8 +41,10 @@ def ours(folder: Path, workers: int) -> Iterable[Any]:
 
 def hugging_face(folder: Path) -> Iterable[Any]:
     """Its quickest way to dicts of lists, which is without a DataLoader."""
-    from datasets import load_dataset
+    from datasets import config, load_dataset
 
+    # It ends every epoch with a sleep of five seconds, which a long epoch would not notice.
+    config.SLEEP_TIME_ON_THREADS_SHUTDOWN = 0
     files = [str(file) for file in sorted(folder.glob("data/*.parquet"))]
     rows = load_dataset("parquet", data_files=files, split="train", streaming=True)
     return rows.shuffle(seed=0, buffer_size=100_000).iter(BATCH_ROWS)
