@@ -7,10 +7,12 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import IO
+from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 
+from stifel_factory.core.arrays import from_numpy, from_texts
 from stifel_factory.core.encoding import require_unicode
 from stifel_factory.core.errors import DataError, UsageError, shorten, unknown
 from stifel_factory.core.files import PathLike, explain_os_errors, local_path
@@ -36,7 +38,7 @@ from stifel_factory.tasks.imported import IMPORTED
 from stifel_factory.tasks.importers import IMPORTERS
 
 _MISTAKES_SHOWN = 10
-_BATCH_ROWS = SHARD_ROWS // 20
+_BATCH_ROWS = SHARD_ROWS // 20  # so many of the longest cells still fit one Arrow array
 _OPTIONS = """\
 If the file is right, say how to read it:
   --task text      keeps any prompts and answers, unchecked
@@ -196,7 +198,7 @@ def _split_name(given: str) -> str:
 def _write_spool(spool: IO[bytes], rows: Iterator[dict[str, str | bool]]) -> tuple[int, str]:
     """Write the rows as an Arrow file, and return their number and their hash."""
     count, digest, writer = 0, hashlib.sha256(), None
-    batches = map(pa.Table.from_pylist, iter(lambda: list(islice(rows, _BATCH_ROWS)), []))
+    batches = map(_table, iter(lambda: list(islice(rows, _BATCH_ROWS)), []))
     while parts := list(islice(batches, SHARD_ROWS // _BATCH_ROWS)):
         table = pa.concat_tables(parts)
         writer = writer or pa.ipc.new_file(spool, table.schema)
@@ -207,3 +209,12 @@ def _write_spool(spool: IO[bytes], rows: Iterator[dict[str, str | bool]]) -> tup
         writer.close()
         spool.flush()
     return count, digest.hexdigest()
+
+
+def _table(rows: list[dict[str, Any]]) -> pa.Table:
+    columns = {}
+    for name, first in rows[0].items():
+        values = [row[name] for row in rows]
+        is_label = isinstance(first, bool)
+        columns[name] = from_numpy(np.array(values, bool)) if is_label else from_texts(values)
+    return pa.table(columns)
