@@ -55,6 +55,18 @@ def test_a_folder_of_other_things_is_left_alone(files, study, tmp_path):
     assert snapshot(tmp_path / "out") == before
 
 
+def test_a_run_killed_while_marking_its_folder_goes_on(study, tmp_path):
+    out, half_written = tmp_path / "out", f"{'0a' * 16}.tmp"
+    out.mkdir()
+    (out / ".run").touch()
+    (out / half_written).write_text('{"report')
+    assert len(study(TINY).ran) == 3
+    (out / "evaluations" / half_written).touch()
+    (out / "mine.tmp").touch()
+    assert study(TINY).ran == []
+    assert list(out.rglob("*.tmp")) == [out / "mine.tmp"]
+
+
 @pytest.mark.slow
 def test_a_users_file_is_never_replaced_or_deleted(study, tmp_path):
     out = study(WITH_FIGURE).report.parent

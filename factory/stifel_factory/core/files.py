@@ -112,6 +112,11 @@ def replace_atomically(path: Path, content: bytes, staging: Path) -> None:
     sync_folder(path.parent)
 
 
+def left_by_a_kill(staging: Path) -> list[Path]:
+    """The files that `replace_atomically` had not finished. Only the lock's holder deletes them."""
+    return list(staging.glob(f"{'[0-9a-f]' * 32}.tmp"))
+
+
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     """Create `folder` and hold its lock, which the system frees when the process dies."""

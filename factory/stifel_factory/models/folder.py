@@ -23,6 +23,7 @@ from stifel_factory.core.checksums import seal, unseal
 from stifel_factory.core.errors import DataError, UsageError, shorten
 from stifel_factory.core.files import (
     PathLike,
+    left_by_a_kill,
     local_path,
     refuse_foreign_out,
     replace_atomically,
@@ -236,8 +237,8 @@ class ModelFolder:
         """Put the folder back as it was at the checkpoint, since later steps are done again."""
         self._work.mkdir(exist_ok=True)
         self._diverged.unlink(missing_ok=True)
-        for left_by_a_kill in self._work.glob("*.tmp"):
-            left_by_a_kill.unlink()
+        for staged in left_by_a_kill(self._work):
+            staged.unlink()
         for kept in self._kept.glob("[0-9]*"):
             if kept.name.isdecimal() and int(kept.name) > step:
                 shutil.rmtree(kept)
