@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import ssl
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib import import_module
@@ -16,7 +17,7 @@ from stifel_factory.jobs.placement import Placement
 from stifel_factory.jobs.worker import LIGHT_MONITORING, WithoutHttp, WorkerPool
 
 if TYPE_CHECKING:
-    from distributed import Client, Security
+    from distributed import Client, Security, SpecCluster
 
 _CONNECT_SECONDS = 5
 
@@ -26,17 +27,13 @@ def local_cluster(workers: int) -> Iterator[Workers]:
     """A scheduler in this process and worker processes, which only this process can use."""
     with closing(WorkerPool(workers)) as pool:
         import dask
-        from distributed import Client, Scheduler, Security, SpecCluster
+        from distributed import Client, Security
 
         security = Security.temporary()
-        scheduler = {
-            "cls": type("Scheduler", (WithoutHttp, Scheduler), {}),
-            "options": {"host": "tls://127.0.0.1:0", "security": security, "dashboard": False},
-        }
         with (
             _quiet_dask(),
             dask.config.set(LIGHT_MONITORING | {"temporary-directory": pool.scratch.name}),
-            SpecCluster(scheduler=scheduler, security=security) as cluster,
+            _local_scheduler(security) as cluster,
             Client(cluster, security=security, set_as_default=False) as client,
         ):
             pool.connect(cluster.scheduler_address, "127.0.0.1", security)
@@ -66,6 +63,25 @@ def serving(placement: Placement, workers: int, host: str | None) -> Iterator[Wo
     with closing(WorkerPool(workers)) as pool:
         pool.connect(str(placement.scheduler), host, security)
         yield pool
+
+
+def _local_scheduler(security: Security) -> SpecCluster:
+    from distributed import Scheduler, SpecCluster
+
+    scheduler = {
+        "cls": type("Scheduler", (WithoutHttp, Scheduler), {}),
+        "options": {"host": "tls://127.0.0.1:0", "security": security, "dashboard": False},
+    }
+    try:
+        return SpecCluster(scheduler=scheduler, security=security)
+    except RuntimeError as error:
+        cause: BaseException = error
+        while cause.__cause__:  # Dask wraps it twice
+            cause = cause.__cause__
+        raise DataError(
+            f"Cannot start the local cluster: {cause}. It needs a loopback port, and room for its "
+            f"keys in {tempfile.gettempdir()}. --workers 1 needs neither."
+        ) from error
 
 
 def _security(files: dict[str, str]) -> Security | None:
