@@ -111,23 +111,22 @@ def test_a_dead_worker_costs_nothing(flaky):
     assert not switch.exists()
 
 
-def test_a_disk_too_full_for_the_clusters_keys_is_named(tmp_path):
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+def full_at(size):
+    """As on a full disk, a write is cut short at `size` bytes."""
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
+
+def test_a_disk_too_full_for_the_clusters_keys_is_named(tmp_path):
     command = ["build", "--range", "1:+250k", "--out", tmp_path / "out", "--workers", 2]
-    message = factory(*command, status=1, preexec_fn=limit_files).stderr
+    message = factory(*command, status=1, preexec_fn=full_at(1000)).stderr
     assert "File too large" in message
     assert "Traceback" not in message
 
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_write_that_fails_half_way_leaves_no_partial_shard(workers, pristine, tmp_path):
-    def limit_files():  # as on a full disk, the write is cut short
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-
     command = ["build", "--range", "1:+250k", "--out", tmp_path / "out", "--workers", workers]
-    assert "Cannot write" in factory(*command, status=1, preexec_fn=limit_files).stderr
+    assert "Cannot write" in factory(*command, status=1, preexec_fn=full_at(100_000)).stderr
     assert not list(tmp_path.rglob("*.parquet")) + list(tmp_path.rglob("*.tmp"))
     assert problems(verify(tmp_path / "out")) == [("incomplete", None)]
     assert factory_json(*command)["digest"] == pristine.digest

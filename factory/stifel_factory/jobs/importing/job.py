@@ -212,6 +212,7 @@ def _write_spool(spool: IO[bytes], rows: Iterator[dict[str, str | bool]]) -> tup
 
 
 def _table(rows: list[dict[str, Any]]) -> pa.Table:
+    """From buffers, since `pa.Table.from_pylist` looks at each object and imports pandas."""
     columns = {}
     for name, first in rows[0].items():
         values = [row[name] for row in rows]
